@@ -1,0 +1,1 @@
+"""The `reach` command, the local control plane and the demo."""

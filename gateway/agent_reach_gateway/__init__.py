@@ -1,0 +1,1 @@
+"""The gateway: it admits, routes and delivers envelopes, and keeps their receipts."""

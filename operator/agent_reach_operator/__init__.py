@@ -1,0 +1,1 @@
+"""The operator: it observes the cluster, plans (purely) and applies the differences."""
