@@ -1,0 +1,1 @@
+"""The custom resources, as pydantic models. They are the one source of the CRDs."""

@@ -1,0 +1,144 @@
+"""The Agent resource."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from agent_reach.resources.base import (
+    GROUP,
+    Label,
+    ObjectName,
+    PositiveDurationText,
+    ReconciledStatus,
+    ResourceModel,
+    keyed_by,
+    rules,
+)
+
+Protocol = Literal["Envelope", "HTTP"]
+UrlPath = Annotated[str, Field(pattern=r"^/[^\s#]*$", max_length=1024)]
+
+OPT_IN_ANNOTATION = f"{GROUP}/agents"
+
+
+def secret_opts_in(secret: Mapping[str, Any], agent: str) -> bool:
+    """Without this, whoever may write an Agent could have any Secret sent to their own URL."""
+    names: str = secret["metadata"].get("annotations", {}).get(OPT_IN_ANNOTATION, "")
+    return agent in names.replace(",", " ").split()
+
+
+class ServiceEndpoint(ResourceModel):
+    """A Kubernetes Service. It is ready when its EndpointSlices hold a ready endpoint."""
+
+    name: Label
+    """The Service's name."""
+    namespace: Label | None = None
+    """The Service's namespace. The default is the Agent's."""
+    port: int | None = Field(None, ge=1, le=65535)
+    """A port of the Service. It may be left out when the Service has only one."""
+    path: UrlPath = "/"
+    """The path that deliveries are posted to."""
+    scheme: Literal["http", "https"] = "http"
+    """Whether to use TLS."""
+    balancing: Literal["Service", "Endpoints"] = "Service"
+    """Service calls the DNS name, which service meshes need. Endpoints calls the ready pods."""
+
+
+class Endpoint(ResourceModel):
+    """Where the agent listens."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.service) != has(self.url)", "set exactly one of service and url"),
+            (
+                "!has(self.url) || self.url.matches('^ *(?i:https?)://[^/?#@ ]+([/?][^# ]*)? *$')",
+                "url must be http(s)://HOST[:PORT][/PATH], with no user or password",
+            ),
+        )
+    )
+
+    service: ServiceEndpoint | None = None
+    url: str | None = Field(None, max_length=2048)
+    """The URL that deliveries are posted to. The operator probes it."""
+    ca_bundle: str | None = Field(None, max_length=32768)
+    """PEM certificates of a private CA, trusted for this agent in place of the system's."""
+
+
+class Health(ResourceModel):
+    """How the operator probes an endpoint that is a URL."""
+
+    path: UrlPath | None = None
+    """A path on the URL's host that answers GET with 2xx. Unset, a TCP connection is enough."""
+    interval: PositiveDurationText = "5s"
+    """The time between probes."""
+
+
+class OfferedCapability(ResourceModel):
+    """A capability that the agent offers."""
+
+    name: ObjectName
+    """The name of a Capability object."""
+    path: UrlPath | None = None
+    """The path for this capability, in place of the endpoint's."""
+
+
+class ServiceAccount(ResourceModel):
+    """The identity that speaks as this agent when it calls the gateway."""
+
+    name: ObjectName
+    """The service account's name."""
+    namespace: Label | None = None
+    """The service account's namespace. The default is the Agent's."""
+
+
+class Credentials(ResourceModel):
+    """A credential that the gateway shows to the agent."""
+
+    secret_name: ObjectName
+    """A Secret in the Agent's namespace, whose agentreach.dev/agents annotation names the Agent."""
+    key: str = Field("token", pattern=r"^[-._a-zA-Z0-9]+$", max_length=253)
+    """The key within the Secret."""
+    header: str = Field("Authorization", pattern=r"^[-_a-zA-Z0-9]+$", max_length=64)
+    """The header that carries it."""
+    prefix: str | None = Field(None, pattern=r"^[ -~]*$", max_length=64)
+    """Put before the value. The default is "Bearer " for Authorization, and else nothing."""
+
+
+class AgentSpec(ResourceModel):
+    """Who does the work, and how to reach them."""
+
+    display_name: str | None = Field(None, max_length=128)
+    """A name for people, in any script."""
+    version: str | None = Field(None, max_length=64)
+    """The agent's own version, for people."""
+    description: str | None = Field(None, max_length=4096)
+    """What the agent does."""
+    protocol: Protocol = "Envelope"
+    """Envelope posts the whole envelope and takes receipts. HTTP posts the payload alone."""
+    endpoint: Endpoint
+    health: Health = Health()
+    capabilities: list[OfferedCapability] = Field(
+        default_factory=list, max_length=256, json_schema_extra=keyed_by("name")
+    )
+    """What it offers. With none listed it offers one, named and described as itself."""
+    max_concurrency: int | None = Field(None, ge=1, le=100_000)
+    """How many attempts may be open at once, across all gateway replicas."""
+    max_queued: int | None = Field(None, ge=0, le=1_000_000)
+    """How many tasks may wait for this agent before more are refused."""
+    allowed_peers: list[Annotated[str, Field(min_length=1, max_length=320)]] | None = Field(
+        None, max_length=128
+    )
+    """Who may call it: an agent's name, serviceaccount:NS/NAME, user:NAME, key:NAME or kubectl.
+    Unset allows any caller, and [] allows none."""
+    service_account: ServiceAccount | None = None
+    credentials: Credentials | None = None
+    suspend: bool = False
+    """True stops new deliveries. Its tasks wait."""
+
+
+class Agent(ResourceModel):
+    """A program that does work, and the capabilities that it offers."""
+
+    spec: AgentSpec
+    status: ReconciledStatus | None = None

@@ -1,0 +1,91 @@
+"""The Capability resource."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from agent_reach.resources.base import (
+    DurationText,
+    PositiveDurationText,
+    ReconciledStatus,
+    ResourceModel,
+)
+
+OnUnknownOutcome = Literal["Never", "SameAgent", "AnyAgent"]
+
+# \p{Z} is every kind of space, the ideographic one included.
+CAPABILITY_ID = r"^[^/@?#%\p{Z}\x00-\x1f\x7f]+$"
+MAX_ATTEMPTS = 20
+
+
+class Retry(ResourceModel):
+    """The wait before retry n (from 0) is baseDelay * 2^n + random(jitter), or Retry-After."""
+
+    max_attempts: int = Field(3, ge=1, le=MAX_ATTEMPTS)
+    """How many attempts a task gets, the first included."""
+    base_delay: DurationText = "1s"
+    """The wait before the first retry."""
+    jitter: DurationText = "300ms"
+    """The most that is added to a wait at random."""
+    on_unknown_outcome: OnUnknownOutcome | None = None
+    """Who may get the task again once an agent may have acted on it. The default is SameAgent
+    for Envelope agents, which must deduplicate on the key, and Never for the others."""
+
+
+class Idempotency(ResourceModel):
+    """How repeated requests are recognised."""
+
+    required: bool = False
+    """True refuses a request that has no idempotency key."""
+    window: PositiveDurationText = "1h"
+    """How long after a task is accepted its key still gives that task."""
+
+
+class SensitiveData(ResourceModel):
+    """What happens to secrets in payloads and results."""
+
+    mode: Literal["Redact", "Allow"] = "Redact"
+    """Redact replaces them before storage and delivery. Allow leaves everything as it is."""
+    allow_paths: list[Annotated[str, Field(pattern="^/", max_length=256)]] = Field(
+        default_factory=list, max_length=64
+    )
+    """JSON pointers, such as /card/token, under which nothing is redacted. * is any one step."""
+
+
+class CapabilitySpec(ResourceModel):
+    """The contract. Every field is optional."""
+
+    id: str | None = Field(None, pattern=CAPABILITY_ID, max_length=253)
+    """What callers ask for. Case-sensitive, in any script, with none of / @ ? # % or space.
+    The default is metadata.name."""
+    description: str | None = Field(None, max_length=4096)
+    """What the job is."""
+    input_schema: dict[str, Any] | None = None
+    """The JSON Schema of the payload: draft 7 to 2020-12, with local $ref only."""
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema of the result."""
+    timeout: PositiveDurationText = "60s"
+    """The budget of a whole task whose envelope sets none."""
+    attempt_timeout: PositiveDurationText | None = None
+    """How long an agent may be silent within one attempt. Unset, only the deadline ends one."""
+    retry: Retry = Retry()
+    idempotency: Idempotency = Idempotency()
+    sensitive_data: SensitiveData = SensitiveData()
+
+
+class CapabilityStatus(ReconciledStatus):
+    """What the operator found."""
+
+    id: str | None = Field(None, max_length=253)
+    """The id in force."""
+    agents: int | None = None
+    """How many agents offer it."""
+    ready_agents: int | None = None
+    """How many of them are ready."""
+
+
+class Capability(ResourceModel):
+    """A job that agents can do: its name, its schemas and how it is delivered."""
+
+    spec: CapabilitySpec = CapabilitySpec()
+    status: CapabilityStatus | None = None

@@ -1,0 +1,67 @@
+"""The routing table, as the operator publishes it and the gateway reads it.
+
+The `reach-routes` ConfigMap holds routes and health. Contracts (schemas and policies) would not
+fit beside them, so they go in immutable ConfigMaps named after their content, which the table
+lists. A reader therefore sees a whole table, old or new, and a change of health rewrites no schema.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from agent_reach.resources.agent import Credentials, Protocol
+from agent_reach.resources.capability import CapabilitySpec
+
+CONFIG_MAP = "reach-routes"
+DATA_KEY = "routes.json"
+SHARD_DATA_KEY = "contracts.json"
+
+
+class Offer(BaseModel, frozen=True):
+    contract: str
+    """A key of `Shard.contracts`."""
+    path: str | None = None
+    """Replaces the path of the agent's endpoints."""
+
+
+class AgentRoute(BaseModel, frozen=True):
+    """An accepted Agent, ready or not."""
+
+    protocol: Protocol = "Envelope"
+    ready: bool
+    reason: str
+    """The reason of the Agent's Ready condition."""
+    endpoints: tuple[str, ...] = ()
+    """Whole URLs, any of which reaches the agent. Empty unless it is ready."""
+    server_name: str | None = None
+    """The name on the agent's certificate, where the endpoints are pod addresses."""
+    offers: tuple[Offer, ...] = ()
+    display_name: str | None = None
+    version: str | None = None
+    max_concurrency: int | None = None
+    max_queued: int | None = None
+    allowed_peers: tuple[str, ...] | None = None
+    service_account: str | None = None
+    """NAMESPACE/NAME. No two agents in a table have the same one."""
+    credentials: Credentials | None = None
+
+
+class AgentDetails(BaseModel, frozen=True):
+    """What is too long for the table, and does not change with health."""
+
+    description: str | None = None
+    ca_bundle: str | None = None
+
+
+class Shard(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    contracts: dict[str, CapabilitySpec] = {}
+    """By the Capability's name, or `agent/NAME` where an agent offers itself. `id` is set."""
+    agents: dict[str, AgentDetails] = {}
+
+
+class Table(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    agents: dict[str, AgentRoute] = {}
+    shards: tuple[str, ...] = ()
+    """Names of the ConfigMaps that hold a Shard each."""

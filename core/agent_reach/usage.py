@@ -1,0 +1,30 @@
+"""The store budget: its thresholds, and the operator's report of what settled Tasks take up."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+CONFIG_MAP = "reach-store"
+DATA_KEY = "usage.json"
+
+# Shares of the budget, in rising order.
+COLLECT_DOWN_TO = 0.6
+COLLECT_FROM = 0.7  # The operator deletes settled Tasks early.
+PACE_FROM = 0.75  # Gateways create one Task at a time, so that deletion keeps up.
+REFUSE_FROM = 0.95  # The rest is reserved for the callbacks of accepted work.
+
+MAX_SOURCES = 50
+
+
+class Holding(BaseModel, frozen=True):
+    tasks: int = 0
+    bytes: int = 0
+
+
+class UsageReport(BaseModel, frozen=True):
+    """Settled Tasks only: each gateway sees the unsettled ones for itself."""
+
+    format: Literal[1] = 1
+    total: Holding = Holding()
+    sources: dict[str, Holding] = {}
+    """The MAX_SOURCES sources that hold the largest share."""

@@ -1,0 +1,209 @@
+"""What callers and agents exchange with the gateway over HTTP."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
+
+MAX_TIMEOUT_MS = 30 * 24 * 3600 * 1000
+MAX_WINDOW_S = 3650 * 24 * 3600
+TRACE_ID = r"^[0-9a-f]{32}$"
+# No control characters: these values end up in selectors, headers and terminals.
+ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
+
+
+class WireModel(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self not in (State.PENDING, State.RUNNING)
+
+    @property
+    def phase(self) -> str:
+        return self.title().replace("_", "")
+
+
+Effect = Literal["none", "unknown", "applied"]
+AttemptOutcome = Literal["answered", "not_delivered", "outcome_unknown"]
+CallbackState = Literal["pending", "delivered", "delegated", "failed"]
+
+
+def _stripped(value: object) -> object:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _plain_hex(value: object) -> object:
+    """A trace id is often a UUID, or in capitals."""
+    return value.strip().lower().replace("-", "") if isinstance(value, str) else value
+
+
+Moment = Annotated[AwareDatetime, BeforeValidator(_stripped)]
+TraceId = Annotated[str, Field(pattern=TRACE_ID, max_length=32), BeforeValidator(_plain_hex)]
+Name = Annotated[str, Field(min_length=1, max_length=320, pattern=ONE_LINE)]
+
+
+class Envelope(WireModel):
+    """A request for work."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    target: Name
+    """Where it goes: agent://NAME or router://capability/ID."""
+    capability: Name | None = None
+    """With an agent:// target, which of its capabilities. Required when it has several."""
+    payload: Any = Field(default_factory=dict)
+    """Any JSON value, of at most 256 KiB. The default is {}."""
+    source: Name | None = None
+    """The caller. It is set from the credential when authentication is on."""
+    idempotency_key: str | None = Field(None, min_length=1, max_length=256, pattern=ONE_LINE)
+    """The same source and key give the same task, for the idempotency window."""
+    idempotency_window_s: int | None = Field(None, ge=1, le=MAX_WINDOW_S)
+    """Shortens the capability's idempotency window, in seconds."""
+    timeout_ms: int | None = Field(None, ge=1, le=MAX_TIMEOUT_MS)
+    """The budget of the whole task, in milliseconds. The default is the capability's timeout."""
+    expires_at: Moment | None = None
+    """The latest time by which the task must end, with a time zone."""
+    priority: int = Field(0, ge=0, le=9)
+    """A higher priority leaves a queue first."""
+    reply_to: str | None = Field(None, min_length=1, max_length=2048, pattern=ONE_LINE)
+    """An allowed URL, or agent://NAME, that gets the final receipt."""
+    reply_capability: Name | None = None
+    """Which capability of the replying agent gets the receipt. Required when it has several."""
+    trace_id: TraceId | None = None
+    """The W3C trace id: 32 hex digits."""
+    parent_id: Name | None = None
+    """The task that delegated this one. Its trace, deadline and cancellation are inherited."""
+    detached: bool = False
+    """True to outlive the parent."""
+
+
+class Failure(WireModel):
+    code: str
+    """Stable; the list may grow."""
+    message: str
+    """The cause and the remedy."""
+    upstream_status: int | None = None
+    """The agent's own HTTP status."""
+    upstream_body: str | None = None
+    """The start of the agent's own error text."""
+
+
+class Usage(WireModel):
+    """Model tokens, as the agent reports them."""
+
+    input_tokens: int = Field(0, ge=0, le=10**12)
+    output_tokens: int = Field(0, ge=0, le=10**12)
+
+
+class AttemptReceipt(WireModel):
+    attempt: int
+    agent: str
+    started_at: datetime
+    ended_at: datetime | None
+    outcome: AttemptOutcome | None
+    """Null while the attempt is open."""
+    reason: str | None
+    """Why it was not delivered, or why its outcome is unknown."""
+
+
+class CallbackReceipt(WireModel):
+    state: CallbackState
+    """`delegated` means that the task in `task_id` carries the receipt to an agent."""
+    attempts: int
+    task_id: str | None
+    error: str | None
+
+
+class LateResult(WireModel):
+    """An answer that came after the task had ended."""
+
+    attempt: int
+    state: State
+    result: Any
+    error: Failure | None
+    received_at: datetime
+
+
+class Receipt(WireModel):
+    """Where a task stands. Once `final` is true, its state, result and error never change."""
+
+    task_id: str
+    trace_id: str
+    state: State
+    final: bool
+    source: str
+    capability: str | None
+    agent: str | None
+    """The agent that answered, else the one that was tried last or is waited for."""
+    result: Any
+    error: Failure | None
+    effect: Effect
+    """Whether an agent acted."""
+    attempts: list[AttemptReceipt]
+    dead_letter: bool
+    """True where the platform gave up and a person should look."""
+    redactions: list[str]
+    """JSON pointers to what was redacted, under /payload or /result."""
+    usage: Usage | None
+    parent_id: str | None
+    children: list[str]
+    late_result: LateResult | None
+    callback: CallbackReceipt | None
+    replay_of: str | None
+    replayed_as: str | None
+    created_at: datetime
+    updated_at: datetime
+    deadline: datetime
+    finished_at: datetime | None
+    retained_until: datetime | None
+    """Null while the task is open, and for a Task that a person wrote."""
+    envelope: Envelope | None = None
+    """Only with `include=envelope`."""
+
+
+class AgentError(WireModel):
+    code: str | int | None = None
+    """`resource_busy` says that nothing was done, and that any agent may be tried."""
+    message: str | None = None
+
+
+class Answer(WireModel):
+    """What an Envelope agent reports, in its response or to the `receipt_url`."""
+
+    state: Literal["running", "succeeded", "failed"]
+    """`running` is a sign of life, which restarts the capability's attemptTimeout."""
+    result: Any = None
+    error: AgentError | str | None = None
+    effect: Effect = "none"
+    """With `failed`: whether the agent acted before it failed."""
+    usage: Usage | None = None
+
+
+class Problem(WireModel):
+    """A refusal, as RFC 9457 problem details."""
+
+    title: str
+    status: int
+    code: str
+    """Stable; the list may grow."""
+    detail: str
+    """The cause and the remedy."""
+    field: str | None = None
+    """The field, parameter or header at fault."""
+    path: str | None = None
+    """A JSON pointer to the fault within the payload."""
+    suggestion: str | None = None
+    """The nearest known name."""
+    task_id: str | None = None
+    trace_id: str | None = None
