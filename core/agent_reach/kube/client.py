@@ -1,0 +1,220 @@
+"""Requests to the API server. Objects are plain JSON values."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from agent_reach import __version__
+from agent_reach.kube.credentials import Access, load_access
+from agent_reach.kube.errors import NotFound, Unavailable, Uncertain, error_for
+from agent_reach.kube.kinds import Kind
+
+Object = dict[str, Any]
+Query = Mapping[str, str | int | None]
+
+REQUEST_TIMEOUT_S = 10.0
+_LIST_TIMEOUT_S = 60.0
+_PAGE_SIZE = 100
+_RELOAD_CREDENTIALS_EVERY_S = 10.0
+_JSON = "application/json"
+_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_TABLE = f"{_JSON};as=Table;g=meta.k8s.io;v=v1"
+
+
+def field_selector(fields: Mapping[str, str]) -> str:
+    """Equality on each field. Values are escaped, so they cannot add terms."""
+    escapes = str.maketrans({char: f"\\{char}" for char in "\\,="})
+    return ",".join(f"{name}={value.translate(escapes)}" for name, value in fields.items())
+
+
+@asynccontextmanager
+async def connect(namespace: str, kubeconfig: str | None = None) -> AsyncIterator["Kube"]:
+    access = await load_access(kubeconfig)
+    # Callers bound their own concurrency: a shared limit would queue Lease renewals behind bursts.
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        headers={"User-Agent": f"agent-reach/{__version__}", "Accept-Encoding": "identity"},
+    ) as session:
+        yield Kube(session, access, namespace, kubeconfig)
+
+
+class Kube:
+    """Every method raises a `KubeError` on failure. `namespace` defaults to the installation's."""
+
+    def __init__(
+        self, session: aiohttp.ClientSession, access: Access, namespace: str, kubeconfig: str | None
+    ) -> None:
+        self.namespace = namespace
+        self._session = session
+        self._access = access
+        self._kubeconfig = kubeconfig
+        self._loaded_at = time.monotonic()
+
+    async def get(self, kind: Kind, name: str, *, namespace: str | None = None) -> Object | None:
+        try:
+            return await self._call("GET", self._path(kind, namespace, name))
+        except NotFound:
+            return None
+
+    async def list(
+        self,
+        kind: Kind,
+        *,
+        namespace: str | None = None,
+        labels: str | None = None,
+        fields: str | None = None,
+    ) -> Sequence[Object]:
+        """A consistent read."""
+        pages = self.pages(kind, namespace=namespace, labels=labels, fields=fields)
+        return [item async for page in pages for item in page["items"]]
+
+    async def pages(
+        self, kind: Kind, *, namespace: str | None, labels: str | None, fields: str | None
+    ) -> AsyncIterator[Object]:
+        """One consistent snapshot, in pieces small enough to parse on the event loop."""
+        query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": _PAGE_SIZE}
+        while True:
+            path = self._path(kind, namespace)
+            page = await self._call("GET", path, query=query, timeout=_LIST_TIMEOUT_S)
+            yield page
+            if not (cursor := page["metadata"].get("continue")):
+                return
+            query = {**query, "continue": cursor}
+
+    async def rows(self, kind: Kind, *, fields: str, not_older_than: str) -> Sequence[Object]:
+        """The printer columns of every match, by column name, from the API server's cache."""
+        query: Query = {
+            "fieldSelector": fields,
+            "includeObject": "None",
+            "resourceVersion": not_older_than,
+            "resourceVersionMatch": "NotOlderThan",
+        }
+        table = await self._call("GET", self._path(kind), query=query, accept=_TABLE)
+        names = [column["name"] for column in table["columnDefinitions"]]
+        return [dict(zip(names, row["cells"], strict=True)) for row in table["rows"] or ()]
+
+    async def count(self, kind: Kind) -> int:
+        page = await self._call("GET", self._path(kind), query={"limit": 1})
+        return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
+
+    async def create(self, kind: Kind, body: Object, *, metadata_only: bool = False) -> Object:
+        path = self._path(kind, body.get("metadata", {}).get("namespace"))
+        accept = _METADATA_ONLY if metadata_only else _JSON
+        return await self._call("POST", path, body=_typed(kind, body), accept=accept)
+
+    async def replace(
+        self, kind: Kind, body: Object, *, timeout: float = REQUEST_TIMEOUT_S
+    ) -> Object:
+        """A compare-and-swap on `metadata.resourceVersion`."""
+        path = self._path_of(kind, body)
+        return await self._call("PUT", path, body=_typed(kind, body), timeout=timeout)
+
+    async def replace_status(self, kind: Kind, body: Object) -> Object:
+        """A compare-and-swap. The body needs no spec, and only the new metadata comes back."""
+        path = f"{self._path_of(kind, body)}/status"
+        return await self._call("PUT", path, body=_typed(kind, body), accept=_METADATA_ONLY)
+
+    async def apply(self, kind: Kind, body: Object) -> Object:
+        """Create or update by server-side apply."""
+        return await self._call(
+            "PATCH",
+            self._path_of(kind, body),
+            body=_typed(kind, body),
+            query={"fieldManager": "agent-reach", "force": "true"},
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def delete(
+        self, kind: Kind, name: str, *, namespace: str | None = None, version: str | None = None
+    ) -> bool:
+        """False if it was gone already. With `version`, raises Conflict if it has changed."""
+        options = {"preconditions": {"resourceVersion": version}} if version else {}
+        try:
+            await self._call("DELETE", self._path(kind, namespace, name), body=options)
+        except NotFound:
+            return False
+        return True
+
+    async def watch(
+        self, kind: Kind, *, namespace: str | None, query: Query, seconds: int
+    ) -> AsyncGenerator[tuple[str, Object]]:
+        """One watch request. Past `seconds` the server ends it, or we give the connection up."""
+        query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        path = self._path(kind, namespace)
+        async with self._open("GET", path, query=query, timeout=seconds * 1.25 + 1) as response:
+            unfinished = b""
+            async for chunk in response.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for event in map(msgspec.json.decode, lines):
+                    if event["type"] == "ERROR":
+                        raise error_for(event["object"]["code"], event["object"]["message"])
+                    yield event["type"], event["object"]
+
+    def _path(self, kind: Kind, namespace: str | None = None, name: str | None = None) -> str:
+        path = kind.path(namespace or self.namespace)
+        return path if name is None else f"{path}/{quote(name, safe='')}"
+
+    def _path_of(self, kind: Kind, body: Object) -> str:
+        return self._path(kind, body["metadata"].get("namespace"), body["metadata"]["name"])
+
+    async def _call(self, method: str, path: str, **options: Any) -> Object:
+        async with self._open(method, path, **options) as response:
+            return msgspec.json.decode(await response.read(), type=Object)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: Object | None = None,
+        accept: str = _JSON,
+        content_type: str = _JSON,
+        timeout: float = REQUEST_TIMEOUT_S,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        access = self._access
+        try:
+            async with self._session.request(
+                method,
+                f"{access.configuration.host.rstrip('/')}{path}",
+                params={name: value for name, value in (query or {}).items() if value},
+                data=None if body is None else msgspec.json.encode(body),
+                headers={"Accept": accept, "Content-Type": content_type, **await access.headers()},
+                ssl=access.tls,
+                server_hostname=access.configuration.tls_server_name,
+                proxy=access.configuration.proxy,
+                timeout=aiohttp.ClientTimeout(total=timeout, connect=min(timeout / 2, 5)),
+            ) as response:
+                if response.status == 401:
+                    await self._reload_credentials()
+                if response.status >= 300:
+                    raise error_for(response.status, _message(await response.read()))
+                yield response
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unavailable(f"cannot connect to the API server: {error}") from error
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            reason = str(error) or "timed out"
+            raise Uncertain(f"no whole answer from the API server: {reason}") from error
+
+    async def _reload_credentials(self) -> None:
+        """A kubeconfig's exec plugin hands out tokens that expire."""
+        if time.monotonic() - self._loaded_at > _RELOAD_CREDENTIALS_EVERY_S:
+            self._loaded_at = time.monotonic()
+            self._access = await load_access(self._kubeconfig)
+
+
+def _typed(kind: Kind, body: Object) -> Object:
+    return {"apiVersion": kind.api_version, "kind": kind.name, **body}
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(body, type=Object)["message"])[:1000]
+    except (msgspec.DecodeError, KeyError):
+        return body[:1000].decode(errors="replace")  # A 429 may be plain text.

@@ -1,0 +1,52 @@
+"""Failures of the Kubernetes API, named for what the caller may do next."""
+
+
+class KubeError(Exception):
+    """The request was refused and changed nothing, unless it is `Uncertain`."""
+
+
+class NotFound(KubeError):
+    pass
+
+
+class Conflict(KubeError):
+    """The name is taken, or the object has changed: read it again."""
+
+
+class Forbidden(KubeError):
+    pass
+
+
+class Expired(KubeError):
+    """The resource version is too old: list again."""
+
+
+class TooLarge(KubeError):
+    """Never retry it."""
+
+
+class Unavailable(KubeError):
+    """Try again later."""
+
+
+class Uncertain(Unavailable):
+    """No answer came, so a write may have been applied."""
+
+
+def error_for(status: int, message: str) -> KubeError:
+    # etcd's size limit surfaces as a 500.
+    if status == 413 or (
+        status == 500 and ("request is too large" in message or "ResourceExhausted" in message)
+    ):
+        return TooLarge(message)
+    if status >= 500:
+        return Uncertain(message)
+    by_status = {
+        401: Forbidden,
+        403: Forbidden,
+        404: NotFound,
+        409: Conflict,
+        410: Expired,
+        429: Unavailable,
+    }
+    return by_status.get(status, KubeError)(message)

@@ -1,0 +1,106 @@
+"""Follows a set of objects for ever: list, watch, and list again when the watch cannot resume."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import structlog
+
+from agent_reach.kube.client import Kube, Object
+from agent_reach.kube.errors import Expired, KubeError
+from agent_reach.kube.kinds import Kind
+
+T = TypeVar("T")
+
+# Short, because only the end of a watch reveals a connection that died silently.
+WATCH_SECONDS = 20
+_LONGEST_PAUSE_S = 2.0
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Listed(Generic[T]):
+    """The whole set. Whatever it lacks is gone, though no `Left` said so."""
+
+    items: list[T]
+
+
+@dataclass(frozen=True)
+class Changed(Generic[T]):
+    item: T
+
+
+@dataclass(frozen=True)
+class Left(Generic[T]):
+    """Deleted, or no longer selected. `item` is its last state within the set."""
+
+    item: T
+
+
+async def follow(
+    kube: Kube,
+    kind: Kind,
+    parse: Callable[[Object], T | None],
+    *,
+    namespace: str | None = None,
+    labels: str | None = None,
+    fields: str | None = None,
+    watch_seconds: int = WATCH_SECONDS,
+) -> AsyncIterator[Listed[T] | Changed[T] | Left[T]]:
+    """`parse` keeps what the caller needs of an object, or gives None to pass it over."""
+    version: str | None = None
+    failures = 0
+    while True:
+        try:
+            if version is None:
+                items: list[T] = []
+                async for page in kube.pages(
+                    kind, namespace=namespace, labels=labels, fields=fields
+                ):
+                    items += [item for raw in page["items"] if (item := parse(raw)) is not None]
+                version = page["metadata"]["resourceVersion"]
+                yield Listed(items)
+                del items, page
+            query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": version}
+            watch = kube.watch(kind, namespace=namespace, query=query, seconds=watch_seconds)
+            async with aclosing(watch) as events:
+                async for change, raw in events:
+                    failures = 0
+                    version = raw["metadata"]["resourceVersion"]
+                    if change != "BOOKMARK" and (item := parse(raw)) is not None:
+                        yield Left(item) if change == "DELETED" else Changed(item)
+        except KubeError as error:
+            failures += 1
+            # "Too large resource version" is what a restored etcd says to a watch from its future.
+            if isinstance(error, Expired) or "Too large resource version" in str(error):
+                version = None
+            elif failures.bit_count() == 1:
+                log.warning("watch_failed", kind=kind.name, failures=failures, error=str(error))
+        pause = min(0.05 * 2 ** min(failures, 10), _LONGEST_PAUSE_S)
+        await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+
+async def snapshots(
+    kube: Kube,
+    kind: Kind,
+    *,
+    namespace: str | None = None,
+    labels: str | None = None,
+    fields: str | None = None,
+) -> AsyncIterator[dict[str, Object]]:
+    """The whole of a small set, by name, after each change."""
+    objects: dict[str, Object] = {}
+    changes = follow(kube, kind, lambda raw: raw, namespace=namespace, labels=labels, fields=fields)
+    async for change in changes:
+        match change:
+            case Listed(items):
+                objects = {item["metadata"]["name"]: item for item in items}
+            case Changed(item):
+                objects[item["metadata"]["name"]] = item
+            case Left(item):
+                objects.pop(item["metadata"]["name"], None)
+        yield dict(objects)

@@ -1,0 +1,42 @@
+"""The kinds of object that we read or write."""
+
+from dataclasses import dataclass
+
+from agent_reach.resources.base import GROUP, VERSION
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+    def path(self, namespace: str) -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        scope = f"/namespaces/{namespace}" if self.namespaced else ""
+        return f"/{root}/{self.api_version}{scope}/{self.plural}"
+
+
+AGENT = Kind(f"{GROUP}/{VERSION}", "Agent", "agents")
+CAPABILITY = Kind(f"{GROUP}/{VERSION}", "Capability", "capabilities")
+TASK = Kind(f"{GROUP}/{VERSION}", "Task", "tasks")
+
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+EVENT = Kind("v1", "Event", "events")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+SECRET = Kind("v1", "Secret", "secrets")
+SERVICE = Kind("v1", "Service", "services")
+
+ACCESS_REVIEW = Kind(
+    "authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False
+)
+CRD = Kind(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+    namespaced=False,
+)
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False)
