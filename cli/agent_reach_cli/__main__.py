@@ -1,0 +1,3 @@
+from agent_reach_cli.main import main
+
+main()

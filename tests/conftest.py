@@ -1,0 +1,5 @@
+from hypothesis import settings
+
+# The same examples on every run, and no time limit that a busy machine could miss.
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")

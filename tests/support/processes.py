@@ -1,0 +1,124 @@
+"""Namespaces, kubectl and real server processes for integration tests."""
+
+import asyncio
+import json
+import secrets
+import signal
+import subprocess
+import tempfile
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from agent_reach.kube.client import connect
+from agent_reach_cli.local.children import free_port
+from agent_reach_cli.local.cluster import create_namespace, wait_out_slow_creates
+from agent_reach_cli.local.servers import environment_without_settings, spawn_server
+
+_servers = []
+_log_folder = tempfile.TemporaryDirectory(prefix="reach-test-logs-")
+
+
+@asynccontextmanager
+async def fresh_namespace(control_plane):
+    """A `Kube` on a new namespace. Servers left running in it are killed on the way out."""
+    async with connect(f"test-{secrets.token_hex(4)}", str(control_plane.kubeconfig)) as kube:
+        await create_namespace(kube)
+        await wait_out_slow_creates(kube)
+        try:
+            yield kube
+        finally:
+            await kill_servers(kube.namespace)
+
+
+async def run(*command, stdin="", **options):
+    """A finished `subprocess.CompletedProcess`. The event loop runs meanwhile."""
+    return await asyncio.to_thread(
+        subprocess.run, command, input=stdin, capture_output=True, text=True, timeout=170, **options
+    )
+
+
+async def kubectl(control_plane, namespace, *arguments, stdin=""):
+    return await run(
+        control_plane.kubectl,
+        f"--kubeconfig={control_plane.kubeconfig}",
+        f"--cache-dir={control_plane.directory / 'kubectl-cache'}",
+        f"--namespace={namespace}",
+        *arguments,
+        stdin=stdin,
+    )
+
+
+class Server:
+    def __init__(self, child, namespace, port):
+        self.child = child
+        self.namespace = namespace
+        self.port = port
+        self.pid = child.pid
+        self.url = f"http://127.0.0.1:{port}"
+
+    async def wait_ready(self):
+        await self.child.wait_for_http(f"{self.url}/readyz")
+
+    def output(self):
+        return self.child.log.read_text(encoding="utf-8", errors="replace")
+
+    def logs(self):
+        """The JSON lines so far. `output` has the rest too."""
+        entries = []
+        for line in self.output().split("\n"):
+            if line.startswith("{"):
+                with suppress(ValueError):  # The last line may be half written.
+                    entries.append(json.loads(line))
+        return entries
+
+    async def stop(self):
+        """SIGTERM. Gives the exit status, which is -9 if it had to be killed after a minute."""
+        return await self.child.stop(grace=60)
+
+    async def kill(self):
+        return await self.child.kill()
+
+    def pause(self):
+        self.child.send(signal.SIGSTOP)
+
+    def resume(self):
+        self.child.send(signal.SIGCONT)
+
+
+async def start_server(
+    role, *, kubeconfig, namespace, flags=(), env=None, port=None, wait_ready=True
+):
+    """Run `reach gateway` or `reach operator`. Ambient REACH_* variables do not reach it."""
+    port = port or free_port()
+    child = await spawn_server(
+        role,
+        kubeconfig=kubeconfig,
+        namespace=namespace,
+        port=port,
+        flags=[str(flag) for flag in flags],
+        env=environment_without_settings() | (env or {}),
+        log=Path(_log_folder.name) / f"{role}-{secrets.token_hex(4)}.log",
+    )
+    server = Server(child, namespace, port)
+    _servers.append(server)
+    if wait_ready:
+        await server.wait_ready()
+    return server
+
+
+async def kill_servers(namespace=None):
+    for server in _servers:
+        if namespace in (None, server.namespace):
+            await server.kill()
+
+
+def log_sections():
+    """For the report of a failed test: the servers that ran during it."""
+    return [
+        (f"Log of {server.child.name} at {server.url}", server.child.last_lines(60))
+        for server in _servers
+    ]
+
+
+def forget_ended_servers():
+    _servers[:] = [server for server in _servers if server.child.returncode is None]
