@@ -145,7 +145,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
                       rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
-                        *)+|p(?:[0-9]+[wd])*(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)? *)$')
+                        *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                        *)$')
                 type: object
                 default: {}
               capabilities:

@@ -70,14 +70,16 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
                   rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
-                    *)+|p(?:[0-9]+[wd])*(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)? *)$')
+                    *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                    *)$')
               attemptTimeout:
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
                   rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
-                    *)+|p(?:[0-9]+[wd])*(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)? *)$')
+                    *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                    *)$')
                 description: How long an agent may be silent within one attempt. Unset, only the deadline
                   ends one.
               retry:
@@ -98,7 +100,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
                       rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
-                        *)+|p(?:[0-9]+[wd])*(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)? *)$')
+                        *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                        *)$')
                   jitter:
                     default: 300ms
                     description: The most that is added to a wait at random.
@@ -107,7 +110,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
                       rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
-                        *)+|p(?:[0-9]+[wd])*(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)? *)$')
+                        *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                        *)$')
                   onUnknownOutcome:
                     enum:
                     - Never
@@ -134,7 +138,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
                       rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
-                        *)+|p(?:[0-9]+[wd])*(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)? *)$')
+                        *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                        *)$')
                 type: object
                 default: {}
               sensitiveData:

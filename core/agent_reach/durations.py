@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from typing import Annotated
 
-from pydantic import BeforeValidator, TypeAdapter
+from pydantic import BeforeValidator
 
 _SECONDS_PER_UNIT = {
     "ms|msecs?|milliseconds?": 0.001,
@@ -16,26 +16,22 @@ _SECONDS_PER_UNIT = {
 }
 _NUMBER = "[0-9]+(?:[.][0-9]+)?"
 _UNIT = "|".join(_SECONDS_PER_UNIT)
-_ISO = f"p(?:[0-9]+[wd])*(?:t(?:{_NUMBER}[hms])+)?"
+_ISO_TIME = f"t(?:{_NUMBER}[hms])+"
+_ISO = f"p(?:(?:[0-9]+[wd])+(?:{_ISO_TIME})?|{_ISO_TIME})"
 
 # The API server checks this same pattern, so it keeps to what both RE2 and Python read.
 PATTERN = f"(?i)^ *(?:(?:{_NUMBER} *(?:{_UNIT}) *)+|{_ISO} *)$"
 ADVICE = "must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d"
 LONGEST = timedelta(days=3650)
 
-_ISO_READER = TypeAdapter(timedelta)
-
 
 def parse_duration(text: str) -> timedelta:
     """Raise ValueError for anything else, a bare number included: its unit would be a guess."""
-    if not re.fullmatch(PATTERN, text):
+    if not re.fullmatch(PATTERN, text, re.ASCII):
         raise ValueError(f"{text!r} {ADVICE}")
-    text = text.strip().lower()
-    if text.startswith("p"):
-        seconds = _ISO_READER.validate_python(text.upper()).total_seconds()
-    else:
-        parts = re.findall(f"({_NUMBER}) *([a-z]+)", text)
-        seconds = sum(float(number) * _seconds_in(unit) for number, unit in parts)
+    # The ISO form has the same units, apart from the T that follows its days.
+    parts = re.findall(f"({_NUMBER}) *([wd](?=t)|[a-z]+)", text.lower())
+    seconds = sum(float(number) * _seconds_in(unit) for number, unit in parts)
     if seconds > LONGEST.total_seconds():
         raise ValueError(f"{text!r} is longer than the limit of {LONGEST.days} days")
     return timedelta(seconds=seconds)
