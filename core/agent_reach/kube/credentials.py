@@ -4,6 +4,7 @@ import os
 import ssl
 from dataclasses import dataclass
 
+import yaml
 from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
@@ -32,7 +33,8 @@ async def load_access(kubeconfig: str | None) -> Access:
             await config.load_kube_config(
                 kubeconfig, client_configuration=configuration, persist_config=False
             )
-    except (config.ConfigException, OSError) as error:
+    # The loader raises TypeError on a file that is empty, or is YAML but no mapping.
+    except (config.ConfigException, OSError, yaml.YAMLError, TypeError) as error:
         raise KubeError(
             f"found no usable Kubernetes credentials ({error}); set KUBECONFIG, or run in a pod"
         ) from error
