@@ -17,6 +17,10 @@ class Forbidden(KubeError):
     pass
 
 
+class Unauthorized(Forbidden):
+    """The credential itself was refused, whatever it asked for."""
+
+
 class Expired(KubeError):
     """The resource version is too old: list again."""
 
@@ -42,7 +46,7 @@ def error_for(status: int, message: str) -> KubeError:
     if status >= 500:
         return Uncertain(message)
     by_status = {
-        401: Forbidden,
+        401: Unauthorized,
         403: Forbidden,
         404: NotFound,
         409: Conflict,

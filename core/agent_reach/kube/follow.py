@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import structlog
 
 from agent_reach.kube.client import Kube, Object
-from agent_reach.kube.errors import Expired, KubeError
+from agent_reach.kube.errors import Expired, Forbidden, KubeError
 from agent_reach.kube.kinds import Kind
 
 T = TypeVar("T")
@@ -50,8 +50,12 @@ async def follow(
     labels: str | None = None,
     fields: str | None = None,
     watch_seconds: int = WATCH_SECONDS,
+    on_error: Callable[[KubeError], None] | None = None,
 ) -> AsyncIterator[Listed[T] | Changed[T] | Left[T]]:
-    """`parse` keeps what the caller needs of an object, or gives None to pass it over."""
+    """`parse` keeps what the caller needs of an object, or gives None to pass it over.
+
+    Failures are retried, after `on_error` has heard of them. A `Listed` marks the end of a refusal.
+    """
     version: str | None = None
     failures = 0
     while True:
@@ -73,6 +77,7 @@ async def follow(
                     version = raw["metadata"]["resourceVersion"]
                     if change != "BOOKMARK" and (item := parse(raw)) is not None:
                         yield Left(item) if change == "DELETED" else Changed(item)
+            failures = 0
         except KubeError as error:
             failures += 1
             # "Too large resource version" is what a restored etcd says to a watch from its future.
@@ -80,6 +85,10 @@ async def follow(
                 version = None
             elif failures.bit_count() == 1:
                 log.warning("watch_failed", kind=kind.name, failures=failures, error=str(error))
+            if isinstance(error, Forbidden):
+                version = None
+            if on_error:
+                on_error(error)
         pause = min(0.05 * 2 ** min(failures, 10), _LONGEST_PAUSE_S)
         await asyncio.sleep(pause * random.uniform(0.5, 1))
 

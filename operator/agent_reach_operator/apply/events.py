@@ -1,0 +1,41 @@
+"""Kubernetes Events."""
+
+import secrets
+from datetime import UTC, datetime
+
+import structlog
+
+from agent_reach.kube.client import Kube
+from agent_reach.kube.errors import KubeError
+from agent_reach.kube.kinds import EVENT, Kind
+from agent_reach_operator import metrics
+from agent_reach_operator.plan.conditions import Verdict
+
+log = structlog.get_logger()
+
+
+async def announce(kube: Kube, kind: Kind, name: str, uid: str | None, verdict: Verdict) -> None:
+    """Best effort: the status holds the same news."""
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    event = {
+        "metadata": {"name": f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
+        "involvedObject": {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "namespace": kube.namespace,
+            "name": name,
+            "uid": uid,
+        },
+        "type": "Normal" if verdict.holds or verdict.reason == "Suspended" else "Warning",
+        "reason": verdict.reason,
+        "message": verdict.message,
+        "source": {"component": "agent-reach-operator"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        await kube.create(EVENT, event, metadata_only=True)
+        metrics.WRITES.labels(EVENT.name).inc()
+    except KubeError as error:
+        log.warning("event_not_recorded", kind=kind.name, name=name, error=str(error))

@@ -1,0 +1,69 @@
+"""Publishes the table and its shards, so that a table never names a shard that is not there."""
+
+import time
+from collections.abc import Mapping
+
+import structlog
+from pydantic import ValidationError
+
+from agent_reach import table
+from agent_reach.kube.client import Kube
+from agent_reach.kube.kinds import CONFIG_MAP
+from agent_reach_operator import metrics
+from agent_reach_operator.apply.config_maps import ConfigMaps
+from agent_reach_operator.apply.events import announce
+from agent_reach_operator.loops import for_each
+from agent_reach_operator.plan.routes import MAX_TABLE_BYTES, TABLE_TOO_LARGE, Plan
+from agent_reach_operator.plan.shards import Document
+
+# Time for a gateway that has just read the previous table to fetch its shards.
+SHARD_GRACE_S = 10.0
+
+log = structlog.get_logger()
+
+
+class Publisher:
+    def __init__(self, kube: Kube, config_maps: ConfigMaps) -> None:
+        self.published = table.Table()
+        self._kube = kube
+        self._config_maps = config_maps
+        self._too_large = False
+        self._unused_since: dict[str, float] = {}
+
+    async def load(self) -> None:
+        """Take up the table that an earlier process left."""
+        stored = await self._kube.get(CONFIG_MAP, table.CONFIG_MAP)
+        try:
+            if stored:
+                text = stored.get("data", {}).get(table.DATA_KEY, "")
+                self.published = table.Table.model_validate_json(text)
+        except ValidationError:
+            log.warning("table_unreadable", remedy="none is needed: it will be written afresh")
+
+    async def publish(self, plan: Plan, shards: Mapping[str, Document]) -> bool:
+        """False if the table is too large, in which case the last one stays."""
+        size = len(plan.document.text)
+        metrics.TABLE_BYTES.set(size)
+        was_too_large, self._too_large = self._too_large, size > MAX_TABLE_BYTES
+        if self._too_large:
+            if not was_too_large:
+                log.error("table_too_large", bytes=size, error=TABLE_TOO_LARGE.message)
+                await announce(self._kube, CONFIG_MAP, table.CONFIG_MAP, None, TABLE_TOO_LARGE)
+            return False
+        await for_each(
+            shards, lambda name: self._config_maps.ensure(name, "contracts", shards[name])
+        )
+        await self._config_maps.ensure(table.CONFIG_MAP, "routes", plan.document)
+        self.published = plan.table
+        ready = sum(route.ready for route in plan.table.agents.values())
+        metrics.AGENTS.labels("true").set(ready)
+        metrics.AGENTS.labels("false").set(len(plan.table.agents) - ready)
+        return True
+
+    async def sweep(self) -> None:
+        """Delete shards that have gone unused: a few at a time, as the next table waits on it."""
+        now = time.monotonic()
+        unused = self._config_maps.named("contracts") - set(self.published.shards)
+        self._unused_since = {name: self._unused_since.get(name, now) for name in unused}
+        due = [name for name, since in self._unused_since.items() if now - since > SHARD_GRACE_S]
+        await for_each(due[:32], self._config_maps.delete)

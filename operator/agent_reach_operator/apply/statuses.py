@@ -1,0 +1,66 @@
+"""Writes the statuses of one kind. It works apart, so that thousands never delay the table."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+import structlog
+
+from agent_reach.kube.client import Kube
+from agent_reach.kube.errors import Conflict, NotFound
+from agent_reach_operator import metrics
+from agent_reach_operator.apply.events import announce
+from agent_reach_operator.loops import for_each, repeat
+from agent_reach_operator.observe.mirror import Mirror
+from agent_reach_operator.observe.resources import Resource
+from agent_reach_operator.plan.conditions import Report, Status, news
+
+log = structlog.get_logger()
+
+
+class StatusWriter:
+    def __init__(self, kube: Kube, mirror: Mirror[Resource[Any]]) -> None:
+        self._kube = kube
+        self._mirror = mirror
+        self._reports: Mapping[str, Report] = {}
+        self._wake = asyncio.Event()
+
+    def want(self, reports_by_uid: Mapping[str, Report]) -> None:
+        self._reports = reports_by_uid
+        self._wake.set()
+
+    async def run(self) -> NoReturn:
+        await repeat(f"{self._mirror.kind.plural}/status", self._write_all, self._wake, every=60)
+
+    async def _write_all(self) -> None:
+        objects = self._mirror.objects.items()
+        names = [name for name, each in objects if self._due(each.value)]
+        await for_each(names, self._write, parallel=4)
+
+    def _due(self, resource: Resource[Any]) -> Report | None:
+        report = self._reports.get(resource.declared.uid)
+        current = report and report.generation == resource.declared.generation
+        return report if current and report != resource.status.report else None
+
+    async def _write(self, name: str) -> None:
+        # Both the object and the plan may have moved on while this waited for its turn.
+        stored = self._mirror.objects.get(name)
+        if stored is None or (report := self._due(stored.value)) is None:
+            return
+        kind, resource = self._mirror.kind, stored.value
+        status = resource.status.updated(report, datetime.now(UTC))
+        body = {"metadata": {"name": name, "resourceVersion": stored.version}, "status": status}
+        try:
+            written = await self._kube.replace_status(kind, body)
+        except (Conflict, NotFound):
+            self._mirror.hint(name)
+            return
+        metrics.WRITES.labels(kind.name).inc()
+        if self._mirror.objects.get(name) is stored:
+            version = written["metadata"]["resourceVersion"]
+            self._mirror.record(name, version, replace(resource, status=Status.read(status)))
+        if verdict := news(resource.status.report, report):
+            log.info("condition_changed", kind=kind.name, name=name, **verdict._asdict())
+            await announce(self._kube, kind, name, resource.declared.uid, verdict)

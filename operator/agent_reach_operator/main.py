@@ -1,0 +1,61 @@
+"""Starts the operator. It keeps nothing that the cluster does not, so it may stop at any point."""
+
+import asyncio
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import structlog
+
+from agent_reach import logs
+from agent_reach.kube.client import connect
+from agent_reach.kube.errors import KubeError
+from agent_reach_operator.observe.probes import MAX_CONCURRENT, probing_session
+from agent_reach_operator.reconciler import Reconciler
+from agent_reach_operator.retention.choice import Budget
+from agent_reach_operator.retention.collector import Collector
+from agent_reach_operator.server import serving
+from agent_reach_operator.settings import OperatorSettings
+
+log = structlog.get_logger()
+
+
+def run(settings: OperatorSettings) -> None:
+    """Returns on SIGTERM or SIGINT. Exits with status 1 if it cannot start, or a worker dies."""
+    logs.configure(settings.log_level)
+    try:
+        asyncio.run(_until_signalled(settings))
+    except (KubeError, OSError) as error:
+        log.error("operator_cannot_start", error=str(error))
+        raise SystemExit(1) from None
+    except Exception:
+        log.exception("operator_failed")
+        raise SystemExit(1) from None
+
+
+async def _until_signalled(settings: OperatorSettings) -> None:
+    loop = asyncio.get_running_loop()
+    # Name lookups share this pool with planning, and slow ones must not use it up.
+    loop.set_default_executor(ThreadPoolExecutor(MAX_CONCURRENT * 2))
+    operating = asyncio.create_task(_operate(settings))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, operating.cancel)
+    with suppress(asyncio.CancelledError):
+        await operating
+    log.info("operator_stopped")
+
+
+async def _operate(settings: OperatorSettings) -> None:
+    budget = Budget(
+        settings.store_max_tasks, settings.store_max_bytes, settings.store_max_failed_tasks
+    )
+    workers = asyncio.TaskGroup()
+    async with connect(settings.namespace) as kube, probing_session() as probing:
+        reconciler = Reconciler(kube, probing, workers)
+        async with (
+            serving(settings.host, settings.port, lambda: reconciler.has_reconciled),
+            workers,
+        ):
+            log.info("operator_started", namespace=settings.namespace, port=settings.port)
+            workers.create_task(reconciler.run())
+            workers.create_task(Collector(kube, reconciler.config_maps, budget).run())

@@ -1,0 +1,17 @@
+"""What the operator counts."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+RECONCILES = Histogram(
+    "reach_operator_reconcile_seconds", "Successful reconciles, from observing to the table."
+)
+ERRORS = Counter("reach_operator_errors", "Rounds of work that the API server failed.", ["worker"])
+WRITES = Counter("reach_operator_writes", "Writes of ConfigMaps, statuses and Events.", ["kind"])
+AGENTS = Gauge("reach_operator_agents", "Agents in the routing table.", ["ready"])
+TABLE_BYTES = Gauge(
+    "reach_operator_table_bytes", "Size of the planned table. Past 1 MiB it is not published."
+)
+TASKS_DELETED = Counter("reach_operator_tasks_deleted", "Settled Tasks deleted.", ["cause"])
+DEAD_LETTERS_DROPPED = Counter(
+    "reach_operator_dead_letters_dropped", "Dead letters deleted before their time."
+)

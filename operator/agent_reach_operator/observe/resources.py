@@ -1,0 +1,33 @@
+"""What is mirrored of an Agent or a Capability."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic
+
+from agent_reach.kube.client import Kube, Object
+from agent_reach.kube.kinds import Kind
+from agent_reach_operator.observe.mirror import Mirror
+from agent_reach_operator.plan.conditions import Status
+from agent_reach_operator.plan.declared import Declared, Spec
+
+
+@dataclass(frozen=True, slots=True)
+class Resource(Generic[Spec]):
+    declared: Declared[Spec]
+    status: Status
+
+
+def mirror_resources(
+    kube: Kube,
+    kind: Kind,
+    judge: Callable[[Object], Declared[Spec]],
+    on_change: Callable[[], None],
+) -> Mirror[Resource[Spec]]:
+    def digest(raw: Object, last: Resource[Spec] | None) -> Resource[Spec]:
+        revision = raw["metadata"]["uid"], raw["metadata"]["generation"]
+        status = Status.read(raw.get("status", {}))
+        if last and (last.declared.uid, last.declared.generation) == revision:
+            return Resource(last.declared, status)
+        return Resource(judge(raw), status)
+
+    return Mirror(kube, kind, digest, on_change)

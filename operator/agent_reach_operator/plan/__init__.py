@@ -1,0 +1,1 @@
+"""What should be true, as pure functions of what was observed."""

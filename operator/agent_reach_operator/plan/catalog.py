@@ -1,0 +1,173 @@
+"""What follows from the specs alone: who holds each name, who offers what, and the shards.
+
+None of it depends on health, so a change of readiness reuses the whole catalog.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agent_reach.resources.agent import AgentSpec
+from agent_reach.resources.capability import CapabilitySpec
+from agent_reach.table import AgentDetails, AgentRoute, Offer
+from agent_reach_operator.plan import shards
+from agent_reach_operator.plan.conditions import ACCEPTED, RESOLVED, Verdict, problem, worst
+from agent_reach_operator.plan.declared import Declared, DeclaredAgent, DeclaredCapability
+
+D = TypeVar("D", bound=Declared[Any])
+
+
+@dataclass(frozen=True)
+class Holders:
+    """Who holds what at present, each as (what is held, the object's name)."""
+
+    ids: Set[tuple[str, str]] = frozenset()
+    accounts: Set[tuple[str, str]] = frozenset()
+
+
+@dataclass(frozen=True)
+class AcceptedAgent:
+    declared: DeclaredAgent
+    spec: AgentSpec
+    route: AgentRoute
+    """Complete but for its health."""
+    resolved: Verdict
+    """About its capabilities and its service account."""
+
+
+@dataclass(frozen=True)
+class Catalog:
+    agents: Sequence[AcceptedAgent]
+    rejected_agents: Sequence[tuple[DeclaredAgent, Verdict]]
+    capabilities: Sequence[tuple[DeclaredCapability, Verdict]]
+    """Each with its Accepted condition."""
+    holders: Holders
+    shards: Mapping[str, shards.Document]
+
+
+def build_catalog(
+    agents: Sequence[DeclaredAgent],
+    capabilities: Sequence[DeclaredCapability],
+    holders: Holders,
+    namespace: str,
+) -> Catalog:
+    # A holder that a bad edit made invalid keeps its id, or a typo would hand its callers away.
+    claims = (
+        (each.id, each)
+        for each in capabilities
+        if not isinstance(each.spec, Verdict) or (each.id, each.name) in holders.ids
+    )
+    by_id = _award(claims, holders.ids)
+    judged = [(each, _acceptance(each, by_id)) for each in capabilities]
+    acceptance = {each.name: verdict.holds for each, verdict in judged}
+    entries = [
+        each.spec
+        for each, verdict in judged
+        if verdict.holds and not isinstance(each.spec, Verdict)
+    ]
+    claimants = {each.id: each for each in capabilities} | by_id
+
+    valid = [(each, each.spec) for each in agents if not isinstance(each.spec, Verdict)]
+    accounts = ((account, each) for each, spec in valid if (account := _account(spec, namespace)))
+    by_account = _award(accounts, holders.accounts)
+
+    accepted = []
+    for agent, spec in sorted(valid, key=lambda pair: pair[0].name):
+        wanted = [Offer(contract=each.name, path=each.path) for each in spec.capabilities]
+        if not wanted and agent.name in claimants:
+            wanted = [Offer(contract=claimants[agent.name].name)]
+        offers = tuple(offer for offer in wanted if acceptance.get(offer.contract))
+        if not wanted:
+            offers = (Offer(contract=f"agent/{agent.name}"),)
+            itself = CapabilitySpec(id=agent.name, description=spec.description)
+            entries.append(shards.contract_entry(offers[0].contract, itself))
+        details = AgentDetails(description=spec.description, ca_bundle=spec.endpoint.ca_bundle)
+        entries.append(shards.details_entry(agent.name, details))
+        account, identity = _identity(agent, _account(spec, namespace), by_account)
+        resolved = worst(_references(wanted, acceptance), identity)
+        accepted.append(AcceptedAgent(agent, spec, _route(spec, offers, account), resolved))
+
+    return Catalog(
+        agents=accepted,
+        rejected_agents=[(each, each.spec) for each in agents if isinstance(each.spec, Verdict)],
+        capabilities=judged,
+        holders=Holders(_held(by_id), _held(by_account)),
+        shards=shards.pack(entries),
+    )
+
+
+def _award(claims: Iterable[tuple[str, D]], held: Set[tuple[str, str]]) -> dict[str, D]:
+    """Each thing goes to the claimant that holds it already, else to the oldest."""
+    winners: dict[str, D] = {}
+    for thing, claimant in sorted(
+        claims, key=lambda claim: ((claim[0], claim[1].name) not in held, claim[1].seniority)
+    ):
+        winners.setdefault(thing, claimant)
+    return winners
+
+
+def _held(winners: Mapping[str, Declared[Any]]) -> Set[tuple[str, str]]:
+    return {(thing, winner.name) for thing, winner in winners.items()}
+
+
+def _acceptance(capability: DeclaredCapability, by_id: Mapping[str, DeclaredCapability]) -> Verdict:
+    if isinstance(capability.spec, Verdict):
+        return capability.spec
+    holder = by_id[capability.id]
+    if holder is capability:
+        return ACCEPTED
+    return problem(
+        "DuplicateID",
+        f'The id "{capability.id}" is held by the Capability {holder.name}. '
+        "Change spec.id, or delete one of the two.",
+    )
+
+
+def _references(wanted: Sequence[Offer], acceptance: Mapping[str, bool]) -> Verdict:
+    names = [offer.contract for offer in wanted]
+    if missing := [name for name in names if name not in acceptance]:
+        return problem(
+            "CapabilityNotFound",
+            f"No Capability object is named {', '.join(missing)}. "
+            "Create it, or correct spec.capabilities. Other offers are not affected.",
+        )
+    if rejected := [name for name in names if not acceptance[name]]:
+        return problem(
+            "CapabilityNotAccepted",
+            f"The Capability {', '.join(rejected)} is not accepted, and so is not offered. "
+            "Its Accepted condition says what to correct.",
+        )
+    return RESOLVED
+
+
+def _account(spec: AgentSpec, namespace: str) -> str | None:
+    account = spec.service_account
+    return f"{account.namespace or namespace}/{account.name}" if account else None
+
+
+def _identity(
+    agent: DeclaredAgent, account: str | None, by_account: Mapping[str, DeclaredAgent]
+) -> tuple[str | None, Verdict]:
+    if account is None or by_account[account] is agent:
+        return account, RESOLVED
+    return None, problem(
+        "ServiceAccountInUse",
+        f"The service account {account} already speaks as the Agent {by_account[account].name}. "
+        "Give this Agent an account of its own.",
+    )
+
+
+def _route(spec: AgentSpec, offers: tuple[Offer, ...], account: str | None) -> AgentRoute:
+    return AgentRoute(
+        protocol=spec.protocol,
+        ready=False,
+        reason="Pending",
+        offers=offers,
+        display_name=spec.display_name,
+        version=spec.version,
+        max_concurrency=spec.max_concurrency,
+        max_queued=spec.max_queued,
+        allowed_peers=None if spec.allowed_peers is None else tuple(spec.allowed_peers),
+        service_account=account,
+        credentials=spec.credentials,
+    )

@@ -1,0 +1,125 @@
+"""Judges an Agent or a Capability by itself. This is the costly part, done once per generation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+from pydantic import ValidationError
+from yarl import URL
+
+from agent_reach.resources.agent import AgentSpec
+from agent_reach.resources.capability import CapabilitySpec
+from agent_reach.schemas import InvalidSchema, compile_schema
+from agent_reach_operator.plan import shards
+from agent_reach_operator.plan.conditions import Verdict, problem
+
+Spec = TypeVar("Spec")
+
+
+@dataclass(frozen=True, slots=True)
+class Declared(Generic[Spec]):
+    name: str
+    uid: str
+    generation: int
+    created: str
+    id: str
+    """The capability id that it claims, valid or not. An Agent's is its name."""
+    spec: Spec | Verdict
+    """What is kept of a valid spec, or why it is not accepted."""
+
+    @property
+    def seniority(self) -> tuple[str, str]:
+        return self.created, self.name
+
+
+DeclaredAgent = Declared[AgentSpec]
+DeclaredCapability = Declared[shards.Entry]
+
+
+def read_agent(raw: Mapping[str, Any]) -> DeclaredAgent:
+    return _declared(raw, raw["metadata"]["name"], _agent_spec(raw.get("spec", {})))
+
+
+def read_capability(raw: Mapping[str, Any]) -> DeclaredCapability:
+    name, spec = raw["metadata"]["name"], raw.get("spec", {})
+    claimed = spec.get("id") or name
+    return _declared(raw, claimed, _contract(name, {**spec, "id": claimed}))
+
+
+def _declared(raw: Mapping[str, Any], claimed: str, spec: Spec | Verdict) -> Declared[Spec]:
+    meta = raw["metadata"]
+    return Declared(
+        meta["name"], meta["uid"], meta["generation"], meta["creationTimestamp"], claimed, spec
+    )
+
+
+def _agent_spec(raw: Mapping[str, Any]) -> AgentSpec | Verdict:
+    try:
+        spec = AgentSpec.model_validate(raw)
+    except ValidationError as error:
+        return _invalid_spec(error)
+    try:
+        url = None if spec.endpoint.service else _clean_url(spec.endpoint.url or "")
+    except ValueError as error:
+        return problem(
+            "InvalidURL",
+            f"spec.endpoint.url cannot be used: {error}. Write it as http(s)://HOST[:PORT][/PATH].",
+        )
+    try:
+        ca_bundle = _clean_pem(spec.endpoint.ca_bundle or "")
+    except (ValueError, x509.InvalidVersion):
+        return problem(
+            "InvalidCABundle",
+            "spec.endpoint.caBundle holds no readable certificate. Give the PEM text itself, "
+            "from -----BEGIN CERTIFICATE----- on, and not its base64.",
+        )
+    endpoint = spec.endpoint.model_copy(update={"url": url, "ca_bundle": ca_bundle})
+    return spec.model_copy(update={"endpoint": endpoint})
+
+
+def _clean_url(text: str) -> str:
+    text = text.strip()
+    if not text.isprintable():
+        raise ValueError("it holds an invisible character")
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.raw_host or not url.port:
+        raise ValueError("it lacks a scheme, a host or a port above 0")
+    url.raw_host.encode("idna")  # As the resolver will: this refuses an empty or overlong label.
+    return text
+
+
+def _clean_pem(text: str) -> str | None:
+    """Just the certificates: the ssl module refuses a BOM, or a comment that is not ASCII."""
+    if not text.strip():
+        return None
+    certificates = x509.load_pem_x509_certificates(text.encode())
+    return "".join(each.public_bytes(Encoding.PEM).decode() for each in certificates)
+
+
+def _contract(name: str, raw: Mapping[str, Any]) -> shards.Entry | Verdict:
+    try:
+        spec = CapabilitySpec.model_validate(raw)
+    except ValidationError as error:
+        return _invalid_spec(error)
+    try:
+        entry = shards.contract_entry(name, spec)
+    except ValueError:
+        return problem("InvalidSchema", "A schema is nested too deeply. Flatten it with $ref.")
+    for field, schema in (("inputSchema", spec.input_schema), ("outputSchema", spec.output_schema)):
+        try:
+            if schema is not None:
+                compile_schema(schema)
+        except InvalidSchema as error:
+            cause = str(error).rstrip(".")
+            return problem("InvalidSchema", f"Correct spec.{field}: {cause}.")
+    return entry
+
+
+def _invalid_spec(error: ValidationError) -> Verdict:
+    causes = "; ".join(
+        f"spec.{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
+        for each in error.errors()[:5]
+    )
+    return problem("InvalidSpec", f"Correct {causes}.")

@@ -1,0 +1,135 @@
+"""The one reconciler: observe, plan, apply."""
+
+import asyncio
+import time
+from typing import Any
+
+import aiohttp
+
+from agent_reach.kube import kinds
+from agent_reach.kube.client import Kube
+from agent_reach_operator import metrics
+from agent_reach_operator.apply.config_maps import ConfigMaps
+from agent_reach_operator.apply.publisher import Publisher
+from agent_reach_operator.apply.statuses import StatusWriter
+from agent_reach_operator.loops import repeat
+from agent_reach_operator.observe.mirror import Mirror
+from agent_reach_operator.observe.probes import Probes
+from agent_reach_operator.observe.resources import mirror_resources
+from agent_reach_operator.observe.secrets import Secrets
+from agent_reach_operator.observe.services import Services
+from agent_reach_operator.observe.triggers import watch_for_changes
+from agent_reach_operator.plan.catalog import Catalog, Holders, build_catalog
+from agent_reach_operator.plan.declared import (
+    DeclaredAgent,
+    DeclaredCapability,
+    read_agent,
+    read_capability,
+)
+from agent_reach_operator.plan.health import Sightings, service_of
+from agent_reach_operator.plan.routes import LastKnown, Plan, plan_routes, unpublished_reports
+
+_EVERY_S = 2.0
+
+
+class Reconciler:
+    def __init__(
+        self, kube: Kube, probing: aiohttp.ClientSession, group: asyncio.TaskGroup
+    ) -> None:
+        """Every worker runs in `group`, so that the death of one ends them all."""
+        self._namespace = kube.namespace
+        self._group = group
+        self._wake = asyncio.Event()
+        wake = self._wake.set
+        self.has_reconciled = False
+        self.config_maps = ConfigMaps(kube, wake)
+        self._agents = mirror_resources(kube, kinds.AGENT, read_agent, wake)
+        self._capabilities = mirror_resources(kube, kinds.CAPABILITY, read_capability, wake)
+        self._mirrors: list[Mirror[Any]] = [
+            self._agents,
+            self._capabilities,
+            self.config_maps.mirror,
+        ]
+        self._services = Services(kube, group, wake)
+        self._probes = Probes(probing, group, wake)
+        self._secrets = Secrets(kube, wake)
+        self._publisher = Publisher(kube, self.config_maps)
+        self._agent_statuses = StatusWriter(kube, self._agents)
+        self._capability_statuses = StatusWriter(kube, self._capabilities)
+        self._specs: tuple[list[DeclaredAgent], list[DeclaredCapability]] | None = None
+        self._catalog: Catalog | None = None
+        self._last_known: LastKnown = {}
+
+    async def run(self) -> None:
+        for mirror in self._mirrors:
+            self._group.create_task(mirror.run())
+        self._group.create_task(self._secrets.run())
+        self._group.create_task(self._agent_statuses.run())
+        self._group.create_task(self._capability_statuses.run())
+        for mirror in self._mirrors:
+            await mirror.listed.wait()
+        self._group.create_task(watch_for_changes(self._namespace, self._mirrors))
+        await repeat("reconciler", self._reconcile, self._wake, every=_EVERY_S)
+
+    async def _reconcile(self) -> None:
+        started = time.monotonic()
+        catalog = await self._update_catalog()
+        plan = await self._plan(catalog)
+        if await self._publisher.publish(plan, catalog.shards):
+            self._agent_statuses.want(plan.agents)
+            self._capability_statuses.want(plan.capabilities)
+        else:
+            self._agent_statuses.want(unpublished_reports(catalog, plan, self._publisher.published))
+        self.has_reconciled = True
+        metrics.RECONCILES.observe(time.monotonic() - started)
+        await self._publisher.sweep()
+
+    async def _update_catalog(self) -> Catalog:
+        holders = self._catalog.holders if self._catalog else await self._resume()
+        specs = (
+            [each.value.declared for each in self._agents.objects.values()],
+            [each.value.declared for each in self._capabilities.objects.values()],
+        )
+        if self._catalog is None or specs != self._specs:
+            self._catalog = await asyncio.to_thread(build_catalog, *specs, holders, self._namespace)
+            self._specs = specs
+            wanted = (service_of(agent.spec, self._namespace) for agent in self._catalog.agents)
+            self._services.want({key for key in wanted if key})
+        return self._catalog
+
+    async def _plan(self, catalog: Catalog) -> Plan:
+        seen = Sightings(
+            self._namespace,
+            self._services.sightings(),
+            dict(self._probes.verdicts),
+            dict(self._secrets.verdicts),
+        )
+        plan = await asyncio.to_thread(plan_routes, catalog, seen, self._last_known)
+        self._last_known = plan.last_known
+        self._probes.want(plan.needs.probes)
+        self._secrets.want(plan.needs.secrets)
+        return plan
+
+    async def _resume(self) -> Holders:
+        """Recover from the table and the statuses what the previous process had decided."""
+        await self._publisher.load()
+        routes = self._publisher.published.agents
+        self._last_known = {
+            (agent.declared.uid, agent.declared.generation): routes[name]
+            for name, agent in ((name, each.value) for name, each in self._agents.objects.items())
+            if name in routes
+            and agent.status.report.generation == agent.declared.generation
+            and agent.status.report.ready.status != "Unknown"
+        }
+        return Holders(
+            ids={
+                (held, name)
+                for name, each in self._capabilities.objects.items()
+                if (held := each.value.status.report.id)
+            },
+            accounts={
+                (route.service_account, name)
+                for name, route in routes.items()
+                if route.service_account
+            },
+        )

@@ -1,0 +1,1 @@
+"""Deletes settled Tasks, and reports what the rest take up."""

@@ -1,0 +1,87 @@
+"""Follows the settled Tasks, deletes those that are chosen, and publishes the usage report."""
+
+import asyncio
+import time
+
+import structlog
+
+from agent_reach import usage
+from agent_reach.kube.client import Kube
+from agent_reach.kube.errors import Conflict
+from agent_reach.kube.follow import Changed, Left, Listed, follow
+from agent_reach.kube.kinds import TASK
+from agent_reach_operator import metrics
+from agent_reach_operator.apply.config_maps import ConfigMaps
+from agent_reach_operator.loops import for_each, repeat
+from agent_reach_operator.plan.shards import Document
+from agent_reach_operator.retention.choice import Budget, Cause, Settled, Worth, choose, summarise
+
+_DELETERS = 16
+# Open Tasks fill the store too, and no event tells us of them.
+_RECOUNT_AFTER_S = 5.0
+
+log = structlog.get_logger()
+
+
+class Collector:
+    def __init__(self, kube: Kube, config_maps: ConfigMaps, budget: Budget) -> None:
+        self._kube = kube
+        self._config_maps = config_maps
+        self._budget = budget
+        self._settled: dict[str, Settled] = {}
+        self._listed = asyncio.Event()
+        self._wake = asyncio.Event()
+        self._count_at = 0.0
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow())
+            await self._listed.wait()
+            group.create_task(repeat("retention", self._collect, self._wake, every=1, pause=0.2))
+            group.create_task(repeat("usage", self._report, asyncio.Event(), every=1))
+
+    async def _follow(self) -> None:
+        async for change in follow(self._kube, TASK, Settled.read, fields="status.settled=true"):
+            match change:
+                case Listed(tasks):
+                    self._settled = {task.name: task for task in tasks}
+                    self._listed.set()
+                case Changed(task):
+                    self._settled[task.name] = task
+                case Left(task):
+                    self._settled.pop(task.name, None)
+            self._count_at = 0
+            self._wake.set()
+
+    async def _collect(self) -> None:
+        # An old count could be too high, so between counts only the settled Tasks are weighed.
+        stored = 0
+        if self._settled and time.monotonic() >= self._count_at:
+            self._count_at = time.monotonic() + _RECOUNT_AFTER_S
+            stored = await self._kube.count(TASK)
+        settled = list(self._settled.values())
+        chosen = await asyncio.to_thread(choose, settled, stored, self._budget, time.time())
+        await for_each(chosen, lambda task: self._delete(task, chosen[task]), parallel=_DELETERS)
+
+    async def _delete(self, task: Settled, cause: Cause) -> None:
+        try:
+            deleted = await self._kube.delete(TASK, task.name, version=task.version)
+        except Conflict:
+            return  # Its key may have been extended. The watch brings the new state.
+        if self._settled.get(task.name) is task:
+            del self._settled[task.name]
+        if deleted:
+            metrics.TASKS_DELETED.labels(cause).inc()
+        if deleted and task.worth == Worth.DEAD_LETTER and cause != "expired":
+            metrics.DEAD_LETTERS_DROPPED.inc()
+            log.warning(
+                "dead_letter_dropped",
+                task_id=task.name,
+                cause=cause,
+                remedy="replay or discard dead letters sooner, or raise the --store-max-* limits",
+            )
+
+    async def _report(self) -> None:
+        report = await asyncio.to_thread(summarise, list(self._settled.values()), self._budget)
+        document = Document.of(usage.DATA_KEY, report.model_dump_json().encode())
+        await self._config_maps.ensure(usage.CONFIG_MAP, "usage", document)
