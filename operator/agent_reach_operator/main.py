@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -23,6 +24,8 @@ log = structlog.get_logger()
 def run(settings: OperatorSettings) -> None:
     """Returns on SIGTERM or SIGINT. Exits with status 1 if it cannot start, or a worker dies."""
     logs.configure(settings.log_level)
+    # The API server stores JSON nested 10,000 deep, and one such object must not break every list.
+    sys.setrecursionlimit(11_000)
     try:
         asyncio.run(_until_signalled(settings))
     except (KubeError, OSError) as error:

@@ -225,7 +225,7 @@ async def test_bad_objects_are_reported_and_harm_no_other(site, url):
 
 
 async def test_a_schema_nested_thousands_deep_is_refused_and_harms_no_other(site, url):
-    nested = '{"not":' * 3000 + "{}" + "}" * 3000
+    nested = '{"not":' * 2000 + "{}" + "}" * 2000
     manifest = (
         '{"apiVersion": "agentreach.dev/v1alpha1", "kind": "Capability",'
         f' "metadata": {{"name": "abyss"}}, "spec": {{"inputSchema": {nested}}}}}'

@@ -1,0 +1,131 @@
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_reach import usage
+from agent_reach_operator.retention.choice import Budget, Settled, Worth, choose, summarise
+
+NOW = 1000
+moments = st.sampled_from([NOW - 1, NOW, NOW + 1])
+tasks = st.builds(
+    Settled,
+    name=st.just(""),
+    version=st.just("1"),
+    source=st.sampled_from([None, "key:a", "key:b"]),
+    size=st.integers(0, 100),
+    worth=st.sampled_from(Worth),
+    finished_at=st.integers(0, 20),
+    retained_until=st.none() | moments | st.just(NOW + 100),
+    key_expires_at=st.none() | moments,
+)
+stores = st.lists(tasks, max_size=40).map(
+    lambda drawn: [replace(task, name=f"t{number}") for number, task in enumerate(drawn)]
+)
+budgets = st.builds(Budget, st.integers(10, 40), st.integers(100, 2000), st.integers(0, 10))
+open_tasks = st.integers(0, 15)
+
+
+def deletable(task):
+    return task.retained_until is not None and (task.key_expires_at or 0) <= NOW
+
+
+def decide(settled, opened, budget):
+    chosen = choose(settled, len(settled) + opened, budget, NOW)
+    return chosen, [task for task in settled if task not in chosen]
+
+
+def task(name, **fields):
+    return replace(Settled(name, "1", "key:a", 1, Worth.SUCCESS, 0, NOW + 1, None), **fields)
+
+
+@given(stores, open_tasks, budgets)
+def test_a_persons_task_or_one_with_a_live_key_is_never_chosen(settled, opened, budget):
+    chosen, _ = decide(settled, opened, budget)
+    assert all(map(deletable, chosen))
+
+
+@given(stores, open_tasks)
+def test_with_room_to_spare_exactly_the_expired_tasks_are_chosen(settled, opened):
+    chosen, _ = decide(settled, opened, Budget(1000, 10**6, 1000))
+    assert chosen == {t: "expired" for t in settled if deletable(t) and t.retained_until <= NOW}
+
+
+@given(stores, open_tasks, budgets)
+def test_what_is_left_is_within_every_limit_or_cannot_be_deleted(settled, opened, budget):
+    _, kept = decide(settled, opened, budget)
+    failures = [t for t in kept if t.worth != Worth.SUCCESS and t.retained_until is not None]
+    assert len(failures) <= budget.failed_tasks or not any(map(deletable, failures))
+    if any(map(deletable, kept)):
+        assert len(kept) + opened <= usage.COLLECT_FROM * budget.tasks
+        assert sum(t.size for t in kept) <= usage.COLLECT_FROM * budget.bytes
+
+
+@given(stores, open_tasks, budgets)
+def test_no_task_goes_early_that_could_have_stayed(settled, opened, budget):
+    chosen, kept = decide(settled, opened, budget)
+    if early := [t for t, cause in chosen.items() if cause == "budget"]:
+        spared = [*kept, early[-1]]
+        assert (
+            len(spared) + opened > usage.COLLECT_DOWN_TO * budget.tasks
+            or sum(t.size for t in spared) > usage.COLLECT_DOWN_TO * budget.bytes
+        )
+
+
+@given(stores, open_tasks, budgets)
+def test_a_dead_letter_goes_for_room_only_when_nothing_else_can(settled, opened, budget):
+    chosen, kept = decide(settled, opened, budget)
+    causes = {cause for t, cause in chosen.items() if t.worth == Worth.DEAD_LETTER}
+    others = {t.worth for t in kept if deletable(t)} - {Worth.DEAD_LETTER}
+    assert "budget" not in causes or not others
+    assert "failure_cap" not in causes or Worth.FAILURE not in others
+
+
+@given(stores, open_tasks, budgets)
+def test_a_second_round_chooses_nothing(settled, opened, budget):
+    _, kept = decide(settled, opened, budget)
+    assert decide(kept, opened, budget)[0] == {}
+
+
+def test_early_deletion_goes_by_worth_then_keyless_first_then_by_age():
+    in_order = [
+        task("old", finished_at=5),
+        task("new", finished_at=6),
+        task("keyed", finished_at=4, key_expires_at=NOW),
+        task("failed", finished_at=3, worth=Worth.FAILURE),
+        task("dead", finished_at=2, worth=Worth.DEAD_LETTER),
+    ]
+    assert list(choose(in_order[::-1], 100, Budget(10, 1000, 10), NOW)) == in_order
+
+
+def test_collection_starts_past_70_percent_and_goes_down_to_60():
+    settled = [task(f"t{number}") for number in range(50)]
+    assert len(choose(settled, 70, Budget(100, 1000, 0), NOW)) == 0
+    assert len(choose(settled, 71, Budget(100, 1000, 0), NOW)) == 11
+
+
+def test_failures_that_people_wrote_push_out_no_dead_letter():
+    written = [task(f"t{n}", worth=Worth.FAILURE, retained_until=None) for n in range(5)]
+    settled = [*written, task("dead", worth=Worth.DEAD_LETTER)]
+    assert choose(settled, 6, Budget(100, 1000, 1), NOW) == {}
+
+
+def test_a_task_with_an_unreadable_time_is_kept():
+    metadata = {"name": "t", "resourceVersion": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
+    status = {"phase": "Failed", "retainedUntil": "2026-01-01T00:00:00Z"}
+    assert Settled.read({"metadata": metadata, "status": status}).retained_until == 1767225600
+    status["keyExpiresAt"] = "0000-01-01T00:00:00Z"
+    assert Settled.read({"metadata": metadata, "status": status}).retained_until is None
+
+
+def test_the_report_totals_every_task_and_names_the_sources_with_the_largest_share():
+    settled = [task(f"t{n}", source=f"key:{n // 2}") for n in range(200)]
+    settled += [task("heavy", source="key:heavy", size=900), task("light", source="key:light")]
+    report = summarise(settled, Budget(1000, 10_000, 0))
+    assert report.total == usage.Holding(tasks=202, bytes=1101)
+    assert len(report.sources) == usage.MAX_SOURCES
+    assert report.sources["key:heavy"] == usage.Holding(tasks=1, bytes=900)
+    assert "key:light" not in report.sources
+    assert summarise(settled[::-1], Budget(1000, 10_000, 0)).model_dump_json() == (
+        report.model_dump_json()
+    )
