@@ -121,10 +121,11 @@ spec:
                 description: Which capability of the replying agent gets the receipt. Required when it
                   has several.
               traceId:
-                maxLength: 32
-                pattern: ^[0-9a-f]{32}$
+                maxLength: 128
+                minLength: 1
+                pattern: ^[^\x00-\x1f\x7f]*$
                 type: string
-                description: 'The W3C trace id: 32 hex digits.'
+                description: The trace. Anything but a W3C trace id or a UUID is hashed to make a traceparent.
               parentId:
                 maxLength: 320
                 minLength: 1
@@ -201,9 +202,9 @@ spec:
                 type: string
                 description: Who asked.
               traceId:
-                maxLength: 32
+                maxLength: 128
                 type: string
-                description: The W3C trace id.
+                description: The trace.
               capability:
                 maxLength: 253
                 type: string

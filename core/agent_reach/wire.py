@@ -8,7 +8,6 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 
 MAX_TIMEOUT_MS = 30 * 24 * 3600 * 1000
 MAX_WINDOW_S = 3650 * 24 * 3600
-TRACE_ID = r"^[0-9a-f]{32}$"
 # No control characters: these values end up in selectors, headers and terminals.
 ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
 
@@ -43,13 +42,7 @@ def _stripped(value: object) -> object:
     return value.strip() if isinstance(value, str) else value
 
 
-def _plain_hex(value: object) -> object:
-    """A trace id is often a UUID, or in capitals."""
-    return value.strip().lower().replace("-", "") if isinstance(value, str) else value
-
-
 Moment = Annotated[AwareDatetime, BeforeValidator(_stripped)]
-TraceId = Annotated[str, Field(pattern=TRACE_ID, max_length=32), BeforeValidator(_plain_hex)]
 Name = Annotated[str, Field(min_length=1, max_length=320, pattern=ONE_LINE)]
 
 
@@ -66,22 +59,24 @@ class Envelope(WireModel):
     """Any JSON value, of at most 256 KiB. The default is {}."""
     source: Name | None = None
     """The caller. It is set from the credential when authentication is on."""
-    idempotency_key: str | None = Field(None, min_length=1, max_length=256, pattern=ONE_LINE)
+    idempotency_key: str | None = Field(
+        default=None, min_length=1, max_length=256, pattern=ONE_LINE
+    )
     """The same source and key give the same task, for the idempotency window."""
-    idempotency_window_s: int | None = Field(None, ge=1, le=MAX_WINDOW_S)
+    idempotency_window_s: int | None = Field(default=None, ge=1, le=MAX_WINDOW_S)
     """Shortens the capability's idempotency window, in seconds."""
-    timeout_ms: int | None = Field(None, ge=1, le=MAX_TIMEOUT_MS)
+    timeout_ms: int | None = Field(default=None, ge=1, le=MAX_TIMEOUT_MS)
     """The budget of the whole task, in milliseconds. The default is the capability's timeout."""
     expires_at: Moment | None = None
     """The latest time by which the task must end, with a time zone."""
-    priority: int = Field(0, ge=0, le=9)
+    priority: int = Field(default=0, ge=0, le=9)
     """A higher priority leaves a queue first."""
-    reply_to: str | None = Field(None, min_length=1, max_length=2048, pattern=ONE_LINE)
+    reply_to: str | None = Field(default=None, min_length=1, max_length=2048, pattern=ONE_LINE)
     """An allowed URL, or agent://NAME, that gets the final receipt."""
     reply_capability: Name | None = None
     """Which capability of the replying agent gets the receipt. Required when it has several."""
-    trace_id: TraceId | None = None
-    """The W3C trace id: 32 hex digits."""
+    trace_id: str | None = Field(default=None, min_length=1, max_length=128, pattern=ONE_LINE)
+    """The trace. Anything but a W3C trace id or a UUID is hashed to make a traceparent."""
     parent_id: Name | None = None
     """The task that delegated this one. Its trace, deadline and cancellation are inherited."""
     detached: bool = False
@@ -102,8 +97,8 @@ class Failure(WireModel):
 class Usage(WireModel):
     """Model tokens, as the agent reports them."""
 
-    input_tokens: int = Field(0, ge=0, le=10**12)
-    output_tokens: int = Field(0, ge=0, le=10**12)
+    input_tokens: int = Field(default=0, ge=0, le=10**12)
+    output_tokens: int = Field(default=0, ge=0, le=10**12)
 
 
 class AttemptReceipt(WireModel):

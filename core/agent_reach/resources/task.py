@@ -80,8 +80,8 @@ class TaskStatus(ResourceModel):
     """Finished and Succeeded, for kubectl wait."""
     source: str | None = Field(None, max_length=320)
     """Who asked."""
-    trace_id: str | None = Field(None, max_length=32)
-    """The W3C trace id."""
+    trace_id: str | None = Field(None, max_length=128)
+    """The trace."""
     capability: str | None = Field(None, max_length=253)
     """The id of the capability."""
     agent: str | None = Field(None, max_length=253)
