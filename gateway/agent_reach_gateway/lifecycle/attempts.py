@@ -1,0 +1,189 @@
+"""Opening and closing attempts, and what may follow each outcome."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from agent_reach.resources.capability import OnUnknownOutcome
+from agent_reach.wire import Failure, State
+from agent_reach_gateway.lifecycle import clock
+from agent_reach_gateway.lifecycle.ending import finish
+from agent_reach_gateway.lifecycle.events import (
+    AttemptAbandoned,
+    AttemptEnded,
+    AttemptOpened,
+    Failed,
+    NotDelivered,
+    OutcomeUnknown,
+    Succeeded,
+)
+from agent_reach_gateway.lifecycle.task import Attempt, LateAnswer, Task
+
+_MAX_REASON = 300
+
+
+def may_open(task: Task, now: datetime) -> bool:
+    return (
+        not task.final
+        and task.admission.route is not None
+        and task.open_attempt is None
+        and (task.not_before or now) <= now < clock.last_moment_to_send(task)
+    )
+
+
+def opened(task: Task, event: AttemptOpened, now: datetime) -> Task:
+    if (
+        not may_open(task, now)
+        or task.owner != event.by
+        or task.only_agent not in (None, event.to.agent)
+        or any(attempt.permit == event.permit for attempt in task.attempts)
+    ):
+        return task
+    attempt = Attempt(
+        number=len(task.attempts) + 1, permit=event.permit, to=event.to, started_at=now
+    )
+    return replace(
+        task,
+        state=State.RUNNING,
+        attempts=(*task.attempts, attempt),
+        waiting=None,
+        not_before=None,
+    )
+
+
+def withdrawn(task: Task, permit: str, now: datetime) -> Task:
+    attempt = next((attempt for attempt in task.attempts if attempt.permit == permit), None)
+    if attempt is None:
+        return task
+    if attempt is task.open_attempt:
+        return replace(task, state=State.PENDING, attempts=task.attempts[:-1])
+    return ended(task, AttemptEnded(attempt.number, NotDelivered("it was never sent")), now)
+
+
+def heard(task: Task, number: int, now: datetime) -> Task:
+    attempt = task.open_attempt
+    if attempt is None or attempt.number != number:
+        return task
+    limit = task.admission.policy.attempt_timeout
+    if attempt.heard_at and (not limit or now < attempt.heard_at + limit * clock.HEARTBEAT_SHARE):
+        return task
+    return _with(task, replace(attempt, heard_at=now))
+
+
+def abandoned(task: Task, event: AttemptAbandoned, now: datetime) -> Task:
+    attempt = task.attempt(event.attempt)
+    if attempt is None or attempt.heard_at != event.heard_at:
+        return task
+    return ended(task, AttemptEnded(event.attempt, OutcomeUnknown(event.reason), event.chance), now)
+
+
+def ended(task: Task, event: AttemptEnded, now: datetime) -> Task:
+    attempt = task.attempt(event.attempt)
+    if attempt is None or attempt.outcome == "answered":
+        return task
+    match event.outcome:
+        case Succeeded() | Failed() as answer:
+            return _answered(task, attempt, answer, now)
+        case NotDelivered() as fault if attempt.outcome != "not_delivered":
+            closed = replace(attempt, outcome="not_delivered", effect="none")
+        case OutcomeUnknown() as fault if attempt.outcome is None:
+            closed = replace(attempt, outcome="outcome_unknown")
+        case _:
+            return task
+    reason = fault.reason[:_MAX_REASON]
+    task = _with(task, replace(closed, reason=reason, ended_at=attempt.ended_at or now))
+    if attempt.outcome is not None:
+        return task  # The record is truer now, but what was decided on it stands.
+    last_fault = Failure(
+        code=closed.outcome or "",
+        message=reason,
+        upstream_status=fault.upstream_status,
+        upstream_body=fault.upstream_body,
+    )
+    return _retry_or_give_up(replace(task, last_fault=last_fault), event, now)
+
+
+def _answered(task: Task, attempt: Attempt, answer: Succeeded | Failed, now: datetime) -> Task:
+    effect = answer.effect if isinstance(answer, Failed) else "applied"
+    task = _with(
+        task,
+        replace(
+            attempt,
+            outcome="answered",
+            effect=effect,
+            reason=None,
+            ended_at=attempt.ended_at or now,
+        ),
+    )
+    if task.final:
+        return _keep_late(task, attempt, answer, now)
+    if isinstance(answer, Failed) and task.open_attempt:
+        return task  # An earlier attempt has failed, and the one under way may yet succeed.
+    task = replace(task, answered_by=attempt.to.agent, usage=answer.usage)
+    if isinstance(answer, Failed):
+        return finish(task, State.FAILED, answer.error, now)
+    task = replace(task, result=answer.result, result_redactions=answer.redactions)
+    return finish(task, State.SUCCEEDED, None, now)
+
+
+def _keep_late(task: Task, attempt: Attempt, answer: Succeeded | Failed, now: datetime) -> Task:
+    """There is room for one late answer, and a success matters most."""
+    late = LateAnswer(attempt=attempt.number, received_at=now)
+    if isinstance(answer, Failed):
+        return replace(task, late=task.late or replace(late, error=answer.error))
+    if task.late_result is not None:
+        return task
+    paths = (path.replace("/result", "/late_result/result", 1) for path in answer.redactions)
+    return replace(
+        task,
+        late=late,
+        late_result=answer.result,
+        result_redactions=(*task.result_redactions, *paths),
+    )
+
+
+def _retry_or_give_up(task: Task, event: AttemptEnded, now: datetime) -> Task:
+    attempt = task.attempts[-1]
+    said = f"agent {attempt.to.agent}: {attempt.reason}"
+    if attempt.outcome == "outcome_unknown":
+        rule = _rule_after_unknown(task, attempt)
+        if rule == "Never":
+            message = (
+                f"The agent may have acted, so the task was not sent again ({said}). Find out "
+                "whether it did, then replay with force, or discard. If the agent deduplicates "
+                "on the key, set retry.onUnknownOutcome to SameAgent."
+            )
+            error = clock.with_last_fault(task, "outcome_unknown", message)
+            return finish(task, State.FAILED, error, now)
+        if rule == "SameAgent":
+            task = replace(task, only_agent=attempt.to.agent)
+    if len(task.attempts) >= task.admission.policy.max_attempts:
+        message = (
+            f"None of {len(task.attempts)} attempt(s) got an answer; the last was to {said}. "
+            "Mend the agent and replay the task, or raise retry.maxAttempts."
+        )
+        error = clock.with_last_fault(task, "attempts_exhausted", message)
+        return finish(task, State.FAILED, error, now)
+    not_before = _next_try(task, event, now)
+    task = replace(task, state=State.PENDING, not_before=not_before)
+    if not_before >= clock.last_moment_to_send(task) and not clock.may_get_an_answer(task):
+        return finish(task, State.TIMEOUT, clock.timeout_error(task, now), now)
+    return task
+
+
+def _rule_after_unknown(task: Task, attempt: Attempt) -> OnUnknownOutcome:
+    default: OnUnknownOutcome = "SameAgent" if attempt.to.protocol == "Envelope" else "Never"
+    return task.admission.policy.on_unknown_outcome or default
+
+
+def _next_try(task: Task, event: AttemptEnded, now: datetime) -> datetime:
+    if isinstance(event.outcome, NotDelivered):
+        if event.can_fail_over:
+            return now  # Waiting spares the agent that failed, and this one goes elsewhere.
+        if event.outcome.retry_after is not None:
+            return now + event.outcome.retry_after
+    return now + clock.backoff(task, event.chance)
+
+
+def _with(task: Task, attempt: Attempt) -> Task:
+    attempts = tuple(attempt if old.number == attempt.number else old for old in task.attempts)
+    return replace(task, attempts=attempts)

@@ -1,0 +1,104 @@
+"""When things fall due, and how a task that ran out of time explains itself."""
+
+from datetime import datetime, timedelta
+
+from agent_reach.wire import Failure
+from agent_reach_gateway.lifecycle.task import Attempt, Task
+
+MIN_BUDGET = timedelta(milliseconds=20)
+"""With less than this left, a send could only end as an unknown outcome."""
+
+# Signs of life are stored at most this often, as a share of attemptTimeout. A stored one may
+# therefore be that much behind, so silence is given that much longer.
+HEARTBEAT_SHARE = 0.25
+
+
+def may_get_an_answer(task: Task) -> bool:
+    return any(attempt.outcome in (None, "outcome_unknown") for attempt in task.attempts)
+
+
+def last_moment_to_send(task: Task) -> datetime:
+    return task.admission.deadline - MIN_BUDGET
+
+
+def expiry(task: Task) -> datetime:
+    return task.admission.deadline if may_get_an_answer(task) else last_moment_to_send(task)
+
+
+def silence_ends(task: Task, attempt: Attempt, sent_at: datetime | None) -> datetime | None:
+    limit = task.admission.policy.attempt_timeout
+    if limit is None:
+        return None
+    if attempt.heard_at:
+        return attempt.heard_at + limit * (1 + HEARTBEAT_SHARE)
+    return (sent_at or attempt.started_at) + limit
+
+
+def backoff(task: Task, chance: float) -> timedelta:
+    policy = task.admission.policy
+    doubled = policy.base_delay.total_seconds() * 2 ** (len(task.attempts) - 1)
+    # Any wait past the deadline is as good as another, and this one cannot overflow.
+    budget = (task.admission.deadline - task.admission.accepted_at).total_seconds()
+    return timedelta(seconds=min(doubled, budget)) + policy.jitter * chance
+
+
+def timeout_error(task: Task, now: datetime) -> Failure:
+    spent = _where_the_time_went(task, now)
+    if may_get_an_answer(task):
+        code = "deadline_exceeded"
+        message = (
+            f"Agent {task.agent} did not answer in time, and may have acted. {spent} "
+            "Look at late_result before a replay, or raise timeout_ms."
+        )
+    elif task.waiting and task.waiting.unready:
+        code = "no_ready_agent"
+        message = (
+            f"No agent was ready for {task.capability}: {task.waiting.unready}. {spent} "
+            "See `kubectl describe ragent`, then replay the task."
+        )
+    else:
+        code = "timeout_preempted"
+        cause, remedy = _why_it_was_not_sent(task, now)
+        message = f"Too little time was left to send: {cause}. {spent} {remedy}"
+    return with_last_fault(task, code, message)
+
+
+def with_last_fault(task: Task, code: str, message: str) -> Failure:
+    """An error that passes on what the agent last said."""
+    fault = task.last_fault or Failure(code=code, message=message)
+    return fault.model_copy(update={"code": code, "message": message})
+
+
+def _why_it_was_not_sent(task: Task, now: datetime) -> tuple[str, str]:
+    if task.waiting:
+        return (
+            f"it was in the queue of agent {task.waiting.agent}",
+            "Raise timeout_ms, priority or the agent's maxConcurrency.",
+        )
+    if task.not_before and task.last_fault:
+        return (
+            f"the next attempt was {_ms(task.not_before - now)} away ({task.last_fault.message})",
+            "Raise timeout_ms, or lower retry.baseDelay.",
+        )
+    if parent := task.admission.lineage.parent_id:
+        return (
+            f"its budget is at most what parent {parent} had left",
+            "Raise timeout_ms on the root task, or delegate sooner.",
+        )
+    return "no attempt could start within it", "Raise timeout_ms or expires_at."
+
+
+def _where_the_time_went(task: Task, now: datetime) -> str:
+    start = task.admission.accepted_at
+    first = task.attempts[0].started_at if task.attempts else now
+    trying = sum(((a.ended_at or now) - a.started_at for a in task.attempts), timedelta())
+    return (
+        f"Of a budget of {_ms(task.admission.deadline - start)}, "
+        f"{_ms(first - start)} went in waiting for a first attempt, "
+        f"{_ms(trying)} in {len(task.attempts)} attempt(s) "
+        f"and {_ms(now - first - trying)} in waiting to retry."
+    )
+
+
+def _ms(span: timedelta) -> str:
+    return f"{max(0, round(span.total_seconds() * 1000))} ms"

@@ -1,0 +1,206 @@
+"""Everything that can happen to a task. Applying an event twice does no more than once."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from agent_reach.wire import Effect, Failure, Usage
+from agent_reach_gateway.lifecycle.task import Admission, Destination, Waiting
+
+
+@dataclass(frozen=True)
+class Succeeded:
+    result: str
+    redactions: tuple[str, ...] = ()
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: Failure
+    effect: Effect = "none"
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True)
+class NotDelivered:
+    """The agent did not act, so any agent may be tried."""
+
+    reason: str
+    retry_after: timedelta | None = None
+    upstream_status: int | None = None
+    upstream_body: str | None = None
+
+
+@dataclass(frozen=True)
+class OutcomeUnknown:
+    """The agent may have acted."""
+
+    reason: str
+    upstream_status: int | None = None
+    upstream_body: str | None = None
+
+
+Outcome = Succeeded | Failed | NotDelivered | OutcomeUnknown
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """A hand-written Task has passed admission."""
+
+    admission: Admission
+    payload: str
+    key_expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Refused:
+    """It may not run, although it is stored already."""
+
+    error: Failure
+
+
+@dataclass(frozen=True)
+class Published:
+    """It has lasted long enough to be worth a status."""
+
+
+@dataclass(frozen=True)
+class Queued:
+    by: str | None
+    waiting: Waiting
+    owner: str | None
+    """Who runs it from here: an agent with a concurrency limit has one dispatcher."""
+
+
+@dataclass(frozen=True)
+class AttemptOpened:
+    by: str
+    permit: str
+    to: Destination
+
+
+@dataclass(frozen=True)
+class AttemptWithdrawn:
+    """The holder of the permit will never use it."""
+
+    permit: str
+
+
+@dataclass(frozen=True)
+class Heard:
+    """The agent acknowledged, or showed a sign of life."""
+
+    attempt: int
+
+
+@dataclass(frozen=True)
+class AttemptEnded:
+    attempt: int
+    outcome: Outcome
+    chance: float = 0.0
+    """A random number in [0, 1), for the jitter."""
+    can_fail_over: bool = False
+    """An agent or endpoint that has not been tried is ready."""
+
+
+@dataclass(frozen=True)
+class AttemptAbandoned:
+    """Nobody expects an answer now, unless the agent was heard after `heard_at`."""
+
+    attempt: int
+    heard_at: datetime | None
+    reason: str
+    chance: float = 0.0
+
+
+@dataclass(frozen=True)
+class Expired:
+    """The clock may have run out."""
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Adopted:
+    previous: str | None
+    by: str
+
+
+@dataclass(frozen=True)
+class Released:
+    by: str
+
+
+@dataclass(frozen=True)
+class NoticesSent:
+    attempts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class CalledBack:
+    task_id: str | None = None
+    """The task that carries the receipt, where it goes to an agent."""
+
+
+@dataclass(frozen=True)
+class CallbackFailed:
+    attempt: int
+    error: str
+    retry_in: timedelta | None
+    """None gives up."""
+
+
+@dataclass(frozen=True)
+class CallbackReplayed:
+    pass
+
+
+@dataclass(frozen=True)
+class Delegated:
+    task_id: str
+    direct: bool
+
+
+@dataclass(frozen=True)
+class KeyPassed:
+    previous: str | None
+    holder: str
+    until: datetime
+
+
+@dataclass(frozen=True)
+class Replayed:
+    task_id: str
+
+
+@dataclass(frozen=True)
+class Discarded:
+    pass
+
+
+Event = (
+    Admitted
+    | Refused
+    | Published
+    | Queued
+    | AttemptOpened
+    | AttemptWithdrawn
+    | Heard
+    | AttemptEnded
+    | AttemptAbandoned
+    | Expired
+    | Cancelled
+    | Adopted
+    | Released
+    | NoticesSent
+    | CalledBack
+    | CallbackFailed
+    | CallbackReplayed
+    | Delegated
+    | KeyPassed
+    | Replayed
+    | Discarded
+)

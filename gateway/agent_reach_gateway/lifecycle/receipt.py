@@ -1,0 +1,75 @@
+"""A task as its caller sees it."""
+
+from agent_reach import jsontext
+from agent_reach.wire import AttemptReceipt, CallbackReceipt, LateResult, Receipt, State
+from agent_reach_gateway.lifecycle.task import Task
+
+
+def receipt_json(task: Task, *, with_envelope: bool = False) -> str:
+    """Payload and results are spliced in as stored, so that no value is read and written again."""
+    fields = _receipt(task).model_dump(mode="json", exclude={"envelope"})
+    fields["result"] = jsontext.verbatim(task.result or "null")
+    if task.late:
+        fields["late_result"]["result"] = jsontext.verbatim(task.late_result or "null")
+    if with_envelope:
+        fields["envelope"] = envelope_fields(task)
+    return jsontext.dumps(fields)
+
+
+def envelope_fields(task: Task) -> dict[str, object]:
+    fields = task.admission.envelope.model_dump(mode="json", exclude_none=True)
+    return fields | {"payload": jsontext.verbatim(task.payload), "source": task.admission.source}
+
+
+def _receipt(task: Task) -> Receipt:
+    admission = task.admission
+    return Receipt(
+        task_id=task.id,
+        trace_id=admission.trace_id,
+        state=task.state,
+        final=task.final,
+        source=admission.source,
+        capability=task.capability,
+        agent=task.agent,
+        result=None,
+        error=task.error,
+        effect=task.effect,
+        attempts=[
+            AttemptReceipt(
+                attempt=attempt.number,
+                agent=attempt.to.agent,
+                started_at=attempt.started_at,
+                ended_at=attempt.ended_at,
+                outcome=attempt.outcome,
+                reason=attempt.reason,
+            )
+            for attempt in task.attempts
+        ],
+        dead_letter=task.dead_letter,
+        redactions=[*admission.redactions, *task.result_redactions],
+        usage=task.usage,
+        parent_id=admission.lineage.parent_id,
+        children=list(task.children),
+        late_result=_late_result(task),
+        callback=task.callback
+        and CallbackReceipt.model_validate(task.callback, from_attributes=True),
+        replay_of=admission.replay_of,
+        replayed_as=task.replayed_as,
+        created_at=admission.accepted_at,
+        updated_at=task.updated_at,
+        deadline=admission.deadline,
+        finished_at=task.finished_at,
+        retained_until=task.retained_until,
+    )
+
+
+def _late_result(task: Task) -> LateResult | None:
+    if task.late is None:
+        return None
+    return LateResult(
+        attempt=task.late.attempt,
+        state=State.FAILED if task.late.error else State.SUCCEEDED,
+        result=None,
+        error=task.late.error,
+        received_at=task.late.received_at,
+    )

@@ -1,0 +1,209 @@
+"""A task as the gateway knows it.
+
+These fields are the stored record. A field may be added with a default; renaming one, or changing
+what it means, needs a new format in `store/record.py`.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from agent_reach.resources.agent import Protocol
+from agent_reach.resources.capability import OnUnknownOutcome
+from agent_reach.wire import AttemptOutcome, CallbackState, Effect, Envelope, Failure, State, Usage
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """Fixed at admission, so that editing a Capability changes no task under way."""
+
+    max_attempts: int = 1
+    base_delay: timedelta = timedelta(0)
+    jitter: timedelta = timedelta(0)
+    on_unknown_outcome: OnUnknownOutcome | None = None
+    attempt_timeout: timedelta | None = None
+    keep_success: timedelta | None = None
+    keep_failure: timedelta | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Route:
+    capability: str
+    agent: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lineage:
+    parent_id: str | None = None
+    root_id: str | None = None
+    hop_count: int = 0
+    visited: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Admission:
+    """What was decided when the task was accepted."""
+
+    envelope: Envelope
+    """Without its payload."""
+    nonce: str
+    """Tells our own create from another's, when the answer to it was lost."""
+    source: str
+    trace_id: str
+    delivered_key: str
+    accepted_at: datetime
+    deadline: datetime
+    route: Route | None
+    """None for a hand-written Task that has not passed admission."""
+    policy: Policy = Policy()
+    lineage: Lineage = Lineage()
+    fingerprint: str | None = None
+    """Of target and payload, for a keyed task."""
+    redactions: tuple[str, ...] = ()
+    hand_written: bool = False
+    replay_of: str | None = None
+    callback_of: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Destination:
+    agent: str
+    contract: str
+    protocol: Protocol
+    url: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt:
+    number: int
+    permit: str
+    """Known only to the process that opened the attempt, which may use it for one send."""
+    to: Destination
+    started_at: datetime
+    heard_at: datetime | None = None
+    """Set once the agent has acknowledged, from when its answer can reach any replica."""
+    ended_at: datetime | None = None
+    outcome: AttemptOutcome | None = None
+    effect: Effect = "unknown"
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Waiting:
+    agent: str | None
+    """Whose queue it is in."""
+    unready: str | None = None
+    """Why no agent is ready. None when it waits for a free slot."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Callback:
+    state: CallbackState = "pending"
+    attempts: int = 0
+    not_before: datetime | None = None
+    error: str | None = None
+    task_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LateAnswer:
+    attempt: int
+    received_at: datetime
+    error: Failure | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stored:
+    """The store's own facts about one copy of a task."""
+
+    uid: str = ""
+    version: str = ""
+    size: int = 0
+    published: bool = False
+    """False while only the create has been written, so that kubectl shows no status."""
+    draft: str | None = None
+    """The envelope of a hand-written Task, as JSON text, until admission has seen it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task:
+    id: str
+    admission: Admission
+    updated_at: datetime
+    revision: int = 0
+    """Rises with every transition, so that two copies can be told apart."""
+    state: State = State.PENDING
+    owner: str | None = None
+    attempts: tuple[Attempt, ...] = ()
+    waiting: Waiting | None = None
+    not_before: datetime | None = None
+    only_agent: str | None = None
+    """Set for good by an unknown outcome under SameAgent."""
+    last_fault: Failure | None = None
+    """What the last unanswered attempt left, for the error if no other follows."""
+    finished_at: datetime | None = None
+    answered_by: str | None = None
+    error: Failure | None = None
+    usage: Usage | None = None
+    result_redactions: tuple[str, ...] = ()
+    late: LateAnswer | None = None
+    dead_letter: bool = False
+    notices: tuple[int, ...] = ()
+    """Attempts whose agents have yet to be told to stop."""
+    callback: Callback | None = None
+    children: tuple[str, ...] = ()
+    descendants: tuple[str, ...] = ()
+    """On a root: what its children have delegated in turn."""
+    replayed_as: str | None = None
+    key_expires_at: datetime | None = None
+    key_holder: str | None = None
+    """The task that has this one's key, since the key was used again after its window."""
+
+    # JSON texts, stored beside the record.
+    payload: str = "null"
+    result: str | None = None
+    late_result: str | None = None
+
+    stored: Stored = Stored()
+
+    @property
+    def final(self) -> bool:
+        return self.state.final
+
+    @property
+    def settled(self) -> bool:
+        calling_back = self.callback is not None and self.callback.state == "pending"
+        return self.final and not self.notices and not calling_back
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        last = self.attempts[-1] if self.attempts else None
+        return last if last and last.outcome is None else None
+
+    @property
+    def effect(self) -> Effect:
+        effects = {attempt.effect for attempt in self.attempts}
+        return "applied" if "applied" in effects else "unknown" if "unknown" in effects else "none"
+
+    @property
+    def agent(self) -> str | None:
+        if self.answered_by:
+            return self.answered_by
+        if self.waiting and self.waiting.agent:
+            return self.waiting.agent
+        return self.attempts[-1].to.agent if self.attempts else None
+
+    @property
+    def capability(self) -> str | None:
+        return self.admission.route.capability if self.admission.route else None
+
+    @property
+    def retained_until(self) -> datetime | None:
+        policy = self.admission.policy
+        went_well = self.state is State.SUCCEEDED and not self.dead_letter
+        keep = policy.keep_success if went_well else policy.keep_failure
+        if self.finished_at is None or keep is None:
+            return None
+        return max(self.finished_at + keep, self.key_expires_at or self.finished_at)
+
+    def attempt(self, number: int) -> Attempt | None:
+        return self.attempts[number - 1] if 1 <= number <= len(self.attempts) else None
