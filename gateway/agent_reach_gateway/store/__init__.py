@@ -1,0 +1,1 @@
+"""The task store interface and its implementations."""

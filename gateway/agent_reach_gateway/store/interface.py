@@ -1,0 +1,102 @@
+"""What the gateway asks of a task store."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from agent_reach.kube.follow import Changed, Left, Listed
+from agent_reach.usage import UsageReport
+from agent_reach.wire import State
+from agent_reach_gateway.lifecycle.task import Task
+
+Change = Listed[Task] | Changed[Task] | Left[Task]
+Position = tuple[datetime, str]
+"""When a task was accepted, and its id. Lists run from the greatest down."""
+
+
+class StoreError(Exception):
+    pass
+
+
+class StoreUnavailable(StoreError):
+    """Try again later."""
+
+
+class WriteUncertain(StoreUnavailable):
+    """The write may have been applied."""
+
+
+class NameTaken(StoreError):
+    pass
+
+
+class Stale(StoreError):
+    """The task has changed or is gone: read it again."""
+
+
+class TaskTooLarge(StoreError):
+    pass
+
+
+def position(task: Task) -> Position:
+    return task.admission.accepted_at, task.id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    state: State | None = None
+    agent: str | None = None
+    capability: str | None = None
+    source: str | None = None
+    trace_id: str | None = None
+    idempotency_key: str | None = None
+    code: str | None = None
+    dead_letter: bool | None = None
+    since: datetime | None = None
+    before: Position | None = None
+
+    def covers(self, place: Position) -> bool:
+        return (self.since is None or place[0] >= self.since) and (
+            self.before is None or place < self.before
+        )
+
+    def matches(self, task: Task) -> bool:
+        return (
+            self.state in (None, task.state)
+            and self.agent in (None, task.agent)
+            and self.capability in (None, task.capability)
+            and self.source in (None, task.admission.source)
+            and self.trace_id in (None, task.admission.trace_id)
+            and self.idempotency_key in (None, task.admission.envelope.idempotency_key)
+            and self.code in (None, task.error and task.error.code)
+            and self.dead_letter in (None, task.dead_letter)
+            and self.covers(position(task))
+        )
+
+
+class TaskStore(Protocol):
+    """Every method may raise StoreUnavailable."""
+
+    async def create(self, task: Task) -> Task:
+        """Raises NameTaken or TaskTooLarge."""
+
+    async def get(self, task_id: str) -> Task | None:
+        """A consistent read."""
+
+    async def swap(self, task: Task) -> Task:
+        """Replace the copy at `task.stored.version`. Raises Stale or TaskTooLarge."""
+
+    async def find(self, query: Query) -> list[Position]:
+        """Where the published matches are. It may be a moment out of date."""
+
+    async def written_with_key(self, key: str) -> list[Task]:
+        """The hand-written tasks that have this idempotency key, by a consistent read."""
+
+    async def count(self) -> int: ...
+
+    def unsettled(self) -> AsyncIterator[Change]:
+        """The unsettled tasks, and then each change to them, for ever."""
+
+    def usage(self) -> AsyncIterator[UsageReport]:
+        """What settled tasks take up, whenever that is reported."""

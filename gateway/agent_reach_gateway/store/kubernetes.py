@@ -1,0 +1,166 @@
+"""Tasks as custom resources on the API server."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import datetime
+
+import structlog
+from pydantic import ValidationError
+
+from agent_reach import usage
+from agent_reach.kube import errors, kinds
+from agent_reach.kube.client import Kube, Object, field_selector
+from agent_reach.kube.follow import Listed, follow, snapshots
+from agent_reach.resources.base import DNS_NAME
+from agent_reach_gateway.lifecycle.task import Stored, Task
+from agent_reach_gateway.store import resource
+from agent_reach_gateway.store.interface import (
+    Change,
+    NameTaken,
+    Position,
+    Query,
+    Stale,
+    StoreUnavailable,
+    TaskTooLarge,
+    WriteUncertain,
+)
+from agent_reach_gateway.store.record import UnreadableRecord, write_record
+
+# More at once would only queue inside the API server, at the cost of its other clients.
+_MAX_REQUESTS = 64
+_MAX_QUEUEING_S = 20
+
+log = structlog.get_logger()
+
+
+class KubernetesStore:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._requests = asyncio.Semaphore(_MAX_REQUESTS)
+        self._newest_version = 0
+
+    async def create(self, task: Task) -> Task:
+        record = write_record(task)
+        async with self._request():
+            try:
+                body = resource.for_create(task, record)
+                created = await self._kube.create(kinds.TASK, body, metadata_only=True)
+            except errors.Conflict:
+                raise NameTaken(task.id) from None
+        return self._as_stored(task, record, created, published=False)
+
+    async def swap(self, task: Task) -> Task:
+        record = write_record(task)
+        async with self._request():
+            try:
+                body = resource.for_status(task, record)
+                written = await self._kube.replace_status(kinds.TASK, body)
+            except (errors.Conflict, errors.NotFound):
+                raise Stale(task.id) from None
+        return self._as_stored(task, record, written, published=True)
+
+    async def get(self, task_id: str) -> Task | None:
+        if len(task_id) > 253 or not re.fullmatch(DNS_NAME, task_id):
+            return None
+        async with self._request():
+            found = await self._kube.get(kinds.TASK, task_id)
+        try:
+            return resource.from_resource(found) if found else None
+        except UnreadableRecord as error:
+            raise StoreUnavailable(f"Task {task_id} cannot be read: {error}") from error
+
+    async def find(self, query: Query) -> list[Position]:
+        dead_letter = None if query.dead_letter is None else str(query.dead_letter).lower()
+        selectable = {
+            "status.phase": query.state and query.state.phase,
+            "status.agent": query.agent,
+            "status.capability": query.capability,
+            "status.source": query.source,
+            "status.deadLetter": dead_letter,
+            "spec.idempotencyKey": query.idempotency_key,
+        }
+        fields = field_selector({name: value for name, value in selectable.items() if value})
+        # Printer columns are a hundredth of the bytes of whole Tasks.
+        async with self._request():
+            rows = await self._kube.rows(
+                kinds.TASK, fields=fields, not_older_than=str(self._newest_version)
+            )
+        places = (
+            (datetime.fromisoformat(row["Accepted"]), row["Name"])
+            for row in rows
+            if row["Accepted"]
+            and query.code in (None, row["Code"])
+            and query.trace_id in (None, row["Trace"])
+        )
+        return [place for place in places if query.covers(place)]
+
+    async def written_with_key(self, key: str) -> list[Task]:
+        async with self._request():
+            fields = field_selector({"spec.idempotencyKey": key})
+            found = await self._kube.list(kinds.TASK, fields=fields)
+        return [task for task in map(self._read, found) if task and task.admission.hand_written]
+
+    async def count(self) -> int:
+        async with self._request():
+            return await self._kube.count(kinds.TASK)
+
+    async def unsettled(self) -> AsyncIterator[Change]:
+        # `!=` also matches a Task that has no status yet.
+        changes = follow(self._kube, kinds.TASK, self._read, fields="status.settled!=true")
+        async for change in changes:
+            if isinstance(change, Listed):
+                self._newest_version = 0  # A restored etcd counts from an earlier version.
+            yield change
+
+    async def usage(self) -> AsyncIterator[usage.UsageReport]:
+        fields = field_selector({"metadata.name": usage.CONFIG_MAP})
+        async for found in snapshots(self._kube, kinds.CONFIG_MAP, fields=fields):
+            try:
+                yield usage.UsageReport.model_validate_json(
+                    found[usage.CONFIG_MAP]["data"][usage.DATA_KEY]
+                )
+            except (KeyError, ValidationError):
+                continue  # The operator has yet to write it, or will mend it.
+
+    def _read(self, found: Object) -> Task | None:
+        self._saw(found)
+        try:
+            return resource.from_resource(found)
+        except UnreadableRecord as error:
+            log.error("task_unreadable", task_id=found["metadata"]["name"], error=str(error))
+            return None
+
+    def _as_stored(self, task: Task, record: str, written: Object, *, published: bool) -> Task:
+        self._saw(written)
+        stored = Stored(
+            uid=written["metadata"]["uid"],
+            version=written["metadata"]["resourceVersion"],
+            size=resource.size_of(task, record),
+            published=published,
+            draft=None if task.admission.route else task.stored.draft,
+        )
+        return replace(task, stored=stored)
+
+    def _saw(self, found: Object) -> None:
+        self._newest_version = max(self._newest_version, int(found["metadata"]["resourceVersion"]))
+
+    @asynccontextmanager
+    async def _request(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(_MAX_QUEUEING_S):
+                await self._requests.acquire()
+        except TimeoutError:
+            raise StoreUnavailable("too many requests are waiting for the API server") from None
+        try:
+            yield
+        except errors.TooLarge as error:
+            raise TaskTooLarge(str(error)) from error
+        except errors.Uncertain as error:
+            raise WriteUncertain(str(error)) from error
+        except errors.KubeError as error:
+            raise StoreUnavailable(str(error)) from error
+        finally:
+            self._requests.release()
