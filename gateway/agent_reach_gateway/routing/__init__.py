@@ -1,0 +1,1 @@
+"""Table + envelope -> decision. Only `feed` does I/O."""

@@ -1,0 +1,101 @@
+"""One whole routing table, indexed for look-up."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from agent_reach.resources.capability import CapabilitySpec
+from agent_reach.schemas import Schema, compile_schema
+from agent_reach.table import AgentDetails, AgentRoute, Shard, Table
+
+
+class Contract:
+    """It outlives a table, so that a change of health compiles no schema again."""
+
+    def __init__(self, key: str, spec: CapabilitySpec) -> None:
+        self.key = key
+        self.id = spec.id or key
+        self.spec = spec
+
+    @cached_property
+    def input_schema(self) -> Schema | None:
+        return compile_schema(self.spec.input_schema) if self.spec.input_schema else None
+
+    @cached_property
+    def output_schema(self) -> Schema | None:
+        return compile_schema(self.spec.output_schema) if self.spec.output_schema else None
+
+
+@dataclass(frozen=True)
+class LoadedShard:
+    contracts: Sequence[Contract]
+    agents: Mapping[str, AgentDetails]
+
+    @classmethod
+    def of(cls, shard: Shard) -> "LoadedShard":
+        return cls([Contract(key, spec) for key, spec in shard.contracts.items()], shard.agents)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One agent's offer of one capability."""
+
+    agent: str
+    route: AgentRoute
+    contract: Contract
+    path: str | None
+
+    @cached_property
+    def urls(self) -> Sequence[str]:
+        if self.path is None:
+            return self.route.endpoints
+        origins = (urlsplit(endpoint) for endpoint in self.route.endpoints)
+        return [f"{origin.scheme}://{origin.netloc}{self.path}" for origin in origins]
+
+
+class Registry:
+    def __init__(self, table: Table, shards: Iterable[LoadedShard]) -> None:
+        self.agents = table.agents
+        self.contracts: dict[str, Contract] = {}
+        self._details: dict[str, AgentDetails] = {}
+        for shard in shards:
+            self.contracts |= {contract.key: contract for contract in shard.contracts}
+            self._details |= shard.agents
+        self.capabilities = {contract.id: contract for contract in self.contracts.values()}
+        self._by_capability = defaultdict[str, list[Candidate]](list)
+        self._by_agent = defaultdict[str, list[Candidate]](list)
+        for name, route in table.agents.items():
+            for offer in route.offers:
+                candidate = Candidate(name, route, self.contracts[offer.contract], offer.path)
+                self._by_capability[candidate.contract.id].append(candidate)
+                self._by_agent[name].append(candidate)
+        self._speakers = {
+            f"serviceaccount:{route.service_account}": name
+            for name, route in table.agents.items()
+            if route.service_account
+        }
+
+    def offers_of(self, capability: str) -> Sequence[Candidate]:
+        return self._by_capability.get(capability, ())
+
+    def offers_by(self, agent: str) -> Sequence[Candidate]:
+        return self._by_agent.get(agent, ())
+
+    def details(self, agent: str) -> AgentDetails:
+        return self._details.get(agent) or AgentDetails()
+
+    def agent_speaking_as(self, source: str) -> str | None:
+        return self._speakers.get(source)
+
+    def allows(self, route: AgentRoute, source: str) -> bool:
+        """Whether an agent's allowedPeers admits the source."""
+        if route.allowed_peers is None:
+            return True
+        caller = self._canonical(source)
+        return any(self._canonical(peer.strip()) == caller for peer in route.allowed_peers)
+
+    def _canonical(self, source: str) -> str:
+        """An agent goes by its bare name, by agent:NAME and by its service account."""
+        return self._speakers.get(source) or source.removeprefix("agent:")
