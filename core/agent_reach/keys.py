@@ -1,0 +1,99 @@
+"""API keys and signing keys, as they are kept in Secrets."""
+
+import base64
+import hashlib
+import hmac
+import re
+import secrets
+from typing import Literal, Self, TypeVar
+
+from pydantic import BaseModel
+
+from agent_reach.kube.client import Object
+from agent_reach.resources.base import GROUP
+
+LABEL = f"{GROUP}/key"
+SIGNING_SECRET = "reach-signing"
+API_KEY_PREFIX = "reach-key-"
+KEYS_KEPT = 4
+
+Role = Literal["caller", "agent", "approver", "admin"]
+
+_DATA_KEY = "key.json"
+_TOKEN = re.compile(r"reach_([0-9a-f]{16})_[-\w]{43}", re.ASCII)
+
+
+class ApiKey(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    name: str
+    id: str
+    sha256: str
+    """A slow hash would add nothing: the token holds 256 random bits."""
+    roles: tuple[Role, ...]
+    agent: str | None = None
+    """The agent that it speaks as."""
+
+    @classmethod
+    def issue(cls, name: str, roles: tuple[Role, ...], agent: str | None) -> tuple[Self, str]:
+        """The record to store, and the token to show once."""
+        key_id = secrets.token_hex(8)
+        token = f"reach_{key_id}_{secrets.token_urlsafe(32)}"
+        return cls(name=name, id=key_id, sha256=_digest(token), roles=roles, agent=agent), token
+
+    def accepts(self, token: str) -> bool:
+        return hmac.compare_digest(self.sha256, _digest(token))
+
+
+def api_key_id(token: str) -> str | None:
+    """None if the token is not one of ours."""
+    parts = _TOKEN.fullmatch(token)
+    return parts[1] if parts else None
+
+
+class SigningKeys(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    keys: dict[str, str]
+    """By id, newest first. The newest signs, and all are accepted."""
+    pepper: str
+    """For the fingerprints of keyed payloads. It does not rotate, as stored Tasks depend on it."""
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(keys={}, pepper=secrets.token_hex(32)).rotated(keep=0)
+
+    def rotated(self, keep: int = KEYS_KEPT - 1) -> Self:
+        newest = {secrets.token_hex(4): secrets.token_hex(32)}
+        return self.model_copy(update={"keys": newest | dict(list(self.keys.items())[:keep])})
+
+    def derive(self, key_id: str, purpose: str) -> bytes:
+        return hmac.digest(self.keys[key_id].encode(), purpose.encode(), "sha256")
+
+    def webhook_secrets(self, source: str) -> list[str]:
+        """Each caller has its own, so that one receiver cannot forge a callback to another."""
+        derived = (self.derive(key_id, f"webhook {source}") for key_id in self.keys)
+        return [f"whsec_{base64.b64encode(secret).decode()}" for secret in derived]
+
+
+K = TypeVar("K", ApiKey, SigningKeys)
+
+
+def to_secret(key: ApiKey | SigningKeys) -> Object:
+    is_api_key = isinstance(key, ApiKey)
+    name = f"{API_KEY_PREFIX}{key.name}" if isinstance(key, ApiKey) else SIGNING_SECRET
+    return {
+        "metadata": {"name": name, "labels": {LABEL: "api" if is_api_key else "signing"}},
+        "data": {_DATA_KEY: base64.b64encode(key.model_dump_json().encode()).decode()},
+    }
+
+
+def from_secret(kind: type[K], secret: Object) -> K:
+    """Raises ValueError, without the Secret's content."""
+    try:
+        return kind.model_validate_json(base64.b64decode(secret["data"][_DATA_KEY]))
+    except (KeyError, ValueError):
+        name = secret["metadata"]["name"]
+        raise ValueError(f"Secret {name} is damaged, or from a later release") from None
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,86 @@
+"""Limits that keep one caller from starving the rest. Each counts for one replica."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from agent_reach_gateway.refusal import Refusal
+
+MAX_BODY_BYTES = 2**20
+MAX_VALUE_BYTES = 256 * 2**10
+"""Of a payload or a result, as compact JSON in UTF-8."""
+
+
+class Allowance:
+    """Something that is held for a while. One caller may hold half of it."""
+
+    def __init__(self, what: str, total: int) -> None:
+        self._what = what
+        self._total = total
+        self._used = 0
+        self._held = Counter[str]()
+
+    @contextmanager
+    def hold(self, source: str, amount: int = 1) -> Iterator[None]:
+        if self._used + amount > self._total or self._held[source] + amount > self._total / 2:
+            raise Refusal("rate_limited", f"Too many {self._what} at once. Try again shortly.")
+        self._used += amount
+        self._held[source] += amount
+        try:
+            yield
+        finally:
+            self._used -= amount
+            self._held[source] -= amount
+            if not self._held[source]:
+                del self._held[source]
+
+
+class Turns:
+    """Lets a few of each caller's requests at the store at once, so that callers interleave."""
+
+    def __init__(self, per_caller: int, patience_s: float) -> None:
+        self._per_caller = per_caller
+        self._patience_s = patience_s
+        self._lanes = WeakValueDictionary[str, asyncio.Semaphore]()
+
+    @asynccontextmanager
+    async def take(self, source: str) -> AsyncIterator[None]:
+        lane = self._lanes.setdefault(source, asyncio.Semaphore(self._per_caller))
+        try:
+            async with asyncio.timeout(self._patience_s):
+                await lane.acquire()
+        except TimeoutError:
+            raise Refusal(
+                "rate_limited",
+                f"Requests of {source} come faster than the store takes them. Send fewer at once.",
+            ) from None
+        try:
+            yield
+        finally:
+            lane.release()
+
+
+class Rate:
+    """A token bucket for each caller, which holds two seconds' worth."""
+
+    def __init__(self, per_second: float) -> None:
+        self._per_second = per_second
+        self._capacity = max(2 * per_second, 1)
+        self._buckets = LRUCache[str, tuple[float, float]](maxsize=10_000)
+
+    def spend(self, source: str, now: float) -> None:
+        tokens, then = self._buckets.get(source, (self._capacity, now))
+        tokens = min(self._capacity, tokens + (now - then) * self._per_second)
+        if tokens < 1:
+            raise Refusal(
+                "rate_limited",
+                f"{source} may submit {self._per_second:g} tasks a second. Slow down, or raise "
+                "--caller-rate.",
+                retry_after=math.ceil((1 - tokens) / self._per_second),
+            )
+        self._buckets[source] = tokens - 1, now

@@ -1,0 +1,110 @@
+"""From the bytes of a request to a model, or to a refusal that names the field."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from agent_reach import jsontext
+from agent_reach.wire import Envelope
+from agent_reach_gateway.admission.limits import MAX_BODY_BYTES, MAX_VALUE_BYTES
+from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
+from agent_reach_gateway.refusal import Refusal, nearest
+
+M = TypeVar("M", bound=BaseModel)
+
+_MAX_FIELDS = 64
+_MAX_ECHO = 80
+
+
+@dataclass(frozen=True)
+class Submission:
+    """An envelope whose payload is text: parsed, a payload can take thirty times the memory."""
+
+    envelope: Envelope
+    payload: str
+
+
+class BodyGuard:
+    """Refuses a body as soon as it has passed a limit."""
+
+    def __init__(self, declared_size: int = 0) -> None:
+        self._size = 0
+        self._depth = DepthGauge()
+        self._check_size(declared_size)
+
+    def feed(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        self._check_size(self._size)
+        if self._depth.feed(chunk) > MAX_DEPTH:
+            raise Refusal(
+                "payload_too_large",
+                f"The body nests deeper than {MAX_DEPTH} levels. Flatten it, or send the deep "
+                "part as a string.",
+                field="body",
+            )
+
+    @staticmethod
+    def _check_size(size: int) -> None:
+        if size > MAX_BODY_BYTES:
+            raise Refusal(
+                "payload_too_large",
+                f"The body is over the limit of {MAX_BODY_BYTES // 2**20} MiB. Send a reference "
+                "to the material in place of the material.",
+                field="body",
+            )
+
+
+def parse(model: type[M], body: bytes) -> M:
+    try:
+        fields = jsontext.loads(body.strip() or b"{}")
+    except jsontext.InvalidJson as error:
+        raise Refusal(
+            "request_invalid",
+            f"The body is not JSON: {error}. Send one JSON object in UTF-8; NaN and Infinity are "
+            "not JSON, so send null or a string for them.",
+            field="body",
+        ) from error
+    if not isinstance(fields, dict) or len(fields) > _MAX_FIELDS:
+        raise Refusal(
+            "request_invalid",
+            f"The body must be a JSON object with fields from: {', '.join(model.model_fields)}.",
+            field="body",
+        )
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise invalid_field(error.errors(), list(model.model_fields)) from None
+
+
+def invalid_field(errors: Sequence[Mapping[str, Any]], known: Sequence[str]) -> Refusal:
+    # A misspelt name also leaves a field missing, and is the better thing to point at.
+    error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
+    field = ".".join(map(str, error["loc"]))[:_MAX_ECHO]
+    suggestion = None
+    match error["type"]:
+        case "extra_forbidden":
+            suggestion = nearest(field, known)
+            known_ones = f"The known ones are: {', '.join(known)}."
+            message = f"{field} is not a known field. {'' if suggestion else known_ones}".strip()
+        case "missing":
+            message = f"{field} is required. Add it."
+        case "string_pattern_mismatch":
+            message = f"{field} must be one line of text. Remove its control characters."
+        case _:
+            message = f"{field} is invalid: {error['msg']}."
+    return Refusal("request_invalid", message, field=field, suggestion=suggestion)
+
+
+def parse_submission(body: bytes) -> Submission:
+    envelope = parse(Envelope, body)
+    payload = jsontext.encode(envelope.payload)
+    if len(payload) > MAX_VALUE_BYTES:
+        raise Refusal(
+            "payload_too_large",
+            f"payload is {len(payload)} bytes, and the limit is {MAX_VALUE_BYTES}. Send a "
+            "reference to the material in place of the material.",
+            field="payload",
+        )
+    return Submission(envelope.model_copy(update={"payload": None}), payload.decode())

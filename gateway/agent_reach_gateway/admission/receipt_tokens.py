@@ -1,0 +1,46 @@
+"""The token with which an agent reports on one attempt of one Task, and on nothing else."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import jwt
+
+from agent_reach.keys import SigningKeys
+from agent_reach_gateway.admission.keyring import Keyring
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+
+VALID_PAST_DEADLINE = timedelta(hours=24)
+_PURPOSE = "receipt token"
+
+
+@dataclass(frozen=True)
+class ReceiptClaim:
+    task_id: str
+    uid: str
+    attempt: int
+
+
+def issue(keys: SigningKeys, task: Task, attempt: int) -> str:
+    key_id = next(iter(keys.keys))
+    claims = {
+        "sub": task.id,
+        "uid": task.stored.uid,
+        "attempt": attempt,
+        "exp": task.admission.deadline + VALID_PAST_DEADLINE,
+    }
+    return jwt.encode(claims, keys.derive(key_id, _PURPOSE), "HS256", headers={"kid": key_id})
+
+
+async def verify(keyring: Keyring, token: str | None, task_id: str) -> ReceiptClaim:
+    try:
+        key_id = jwt.get_unverified_header(token or "")["kid"]
+        secret = (await keyring.signing_with(key_id)).derive(key_id, _PURPOSE)
+        claims = jwt.decode(token or "", secret, ["HS256"], subject=task_id)
+    except (jwt.InvalidTokenError, KeyError) as error:
+        raise Refusal(
+            "unauthenticated",
+            "The receipt token is missing, expired or for another task. Send "
+            "`Authorization: Bearer` with the receipt_token of this task's envelope.",
+        ) from error
+    return ReceiptClaim(task_id, claims["uid"], claims["attempt"])

@@ -1,0 +1,122 @@
+"""Payloads and answers on their way in: validated first, then redacted."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agent_reach import jsontext
+from agent_reach.resources.capability import SensitiveData
+from agent_reach.schemas import Schema
+from agent_reach.wire import AgentError, Answer, Failure
+from agent_reach_gateway.admission.limits import MAX_VALUE_BYTES
+from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
+from agent_reach_gateway.admission.redaction import redact, redact_text
+from agent_reach_gateway.lifecycle.events import (
+    Failed,
+    NotDelivered,
+    Outcome,
+    OutcomeUnknown,
+    Succeeded,
+)
+from agent_reach_gateway.refusal import Refusal
+
+_MAX_ERROR_TEXT = 2000
+# Redaction sees more than is kept, so that a secret which straddles the cut is recognised.
+_MAX_SCANNED = 16 * _MAX_ERROR_TEXT
+
+
+@dataclass(frozen=True)
+class Rules:
+    schema: Schema | None = None
+    sensitive: SensitiveData = SensitiveData()  # noqa: RUF009 (it is frozen)
+
+
+@dataclass(frozen=True)
+class Clean:
+    text: str
+    redactions: tuple[str, ...]
+
+
+def vet_payload(text: str, rules: Rules) -> Clean:
+    value = jsontext.loads(text)
+    if rules.schema and (violation := rules.schema.violation(value)):
+        raise Refusal(
+            "input_invalid",
+            f"payload{violation.path} fails the capability's inputSchema: {violation.message}. "
+            "GET /v1/capabilities/{id} shows the schema.",
+            field="payload",
+            path=violation.path,
+        )
+    return _redacted(value, text, "/payload", rules.sensitive)
+
+
+def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:
+    """`status` is that of the response that carried the answer, if one did."""
+    if answer.state == "failed":
+        return _failure(answer, status)
+    text = _within_limits(answer.result)
+    if text is None:
+        return replace(result_too_large(), usage=answer.usage)
+    if rules.schema and (violation := rules.schema.violation(answer.result)):
+        message = (
+            f"result{violation.path} fails the capability's outputSchema: {violation.message}. "
+            "The agent has acted; mend it or the schema."
+        )
+        error = Failure(code="output_invalid", message=message, upstream_status=status)
+        return Failed(error, "applied", answer.usage)
+    clean = _redacted(answer.result, text, "/result", rules.sensitive)
+    return Succeeded(clean.text, clean.redactions, answer.usage)
+
+
+def result_too_large() -> Failed:
+    message = (
+        f"The result is over the limit of {MAX_VALUE_BYTES // 2**10} KiB or {MAX_DEPTH} levels. "
+        "The agent has acted; have it answer with a reference to the material."
+    )
+    return Failed(Failure(code="result_too_large", message=message), "applied")
+
+
+def scrub(outcome: Outcome) -> Outcome:
+    """Error texts come from the agent: redact them and cut them short."""
+    match outcome:
+        case NotDelivered() | OutcomeUnknown():
+            body = outcome.upstream_body and _safe(outcome.upstream_body)
+            return replace(outcome, reason=_safe(outcome.reason), upstream_body=body)
+        case Failed(error):
+            body = error.upstream_body and _safe(error.upstream_body)
+            update = {"message": _safe(error.message), "upstream_body": body}
+            return replace(outcome, error=error.model_copy(update=update))
+    return outcome
+
+
+def _safe(text: str) -> str:
+    return redact_text(text[:_MAX_SCANNED])[:_MAX_ERROR_TEXT]
+
+
+def _failure(answer: Answer, status: int | None) -> Outcome:
+    said = (
+        answer.error if isinstance(answer.error, AgentError) else AgentError(message=answer.error)
+    )
+    body = said.model_dump_json(exclude_none=True)
+    if said.code == "resource_busy" and answer.effect == "none":
+        return NotDelivered("it is busy", upstream_status=status, upstream_body=body)
+    reason = ": ".join(str(part) for part in (said.code, said.message) if part is not None)
+    message = f"The agent failed: {reason}" if reason else "The agent failed, and gave no reason."
+    error = Failure(code="agent_error", message=message, upstream_status=status, upstream_body=body)
+    return Failed(error, answer.effect, answer.usage)
+
+
+def _within_limits(value: Any) -> str | None:
+    try:
+        raw = jsontext.encode(value)
+    except RecursionError:
+        return None
+    if len(raw) > MAX_VALUE_BYTES or DepthGauge().feed(raw) > MAX_DEPTH:
+        return None
+    return raw.decode()
+
+
+def _redacted(value: Any, text: str, root: str, sensitive: SensitiveData) -> Clean:
+    if sensitive.mode == "Allow":
+        return Clean(text, ())
+    redacted = redact(value, root=root, allow_paths=sensitive.allow_paths)
+    return Clean(jsontext.dumps(redacted.value) if redacted.paths else text, redacted.paths)
