@@ -1,0 +1,1 @@
+"""Calls that leave the gateway: one adapter per agent protocol, and callbacks."""

@@ -1,0 +1,103 @@
+"""The Envelope protocol: the agent gets the whole envelope, and answers now or by receipts."""
+
+from dataclasses import replace
+
+import aiohttp
+from pydantic import ValidationError
+from yarl import URL
+
+from agent_reach import jsontext
+from agent_reach.wire import Answer, Failure
+from agent_reach_gateway import tracing
+from agent_reach_gateway.lifecycle.events import Failed
+from agent_reach_gateway.lifecycle.receipt import envelope_fields
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.outbound.delivery import (
+    Acknowledged,
+    Address,
+    Answered,
+    Delivery,
+    Oversized,
+    Reply,
+)
+from agent_reach_gateway.outbound.transport import Response, exchange, post
+
+_CANCEL_TIMEOUT_S = 5.0
+
+
+class EnvelopeAdapter:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    async def deliver(self, delivery: Delivery) -> Reply:
+        response = await post(self._session, delivery, _delivered(delivery))
+        if not isinstance(response, Response):
+            return response
+        if response.status == 202:
+            return Acknowledged()
+        if not response.whole:
+            return Oversized()
+        try:
+            answer = Answer.model_validate(jsontext.loads(response.body))
+        except (jsontext.InvalidJson, ValidationError) as error:
+            return _not_an_answer(response, error)
+        return reply_for(answer, len(response.body), response.status)
+
+    async def cancel(self, task: Task, address: Address) -> bool:
+        """True once the agent has heard.
+
+        A DELETE, because an agent that knows nothing of cancellation would take a POST for work.
+        """
+        url = URL(address.url)
+        url = (url / task.id).with_query(url.query).update_query(state=task.state.value)
+        response = await exchange(
+            self._session,
+            "DELETE",
+            replace(address, url=str(url)),
+            body=None,
+            headers={
+                "Idempotency-Key": task.admission.delivered_key,
+                **tracing.outgoing_headers(task.admission.trace_id, task.id),
+            },
+            timeout_s=_CANCEL_TIMEOUT_S,
+        )
+        return isinstance(response, Response) and response.status not in (429, 502, 503, 504)
+
+
+def reply_for(answer: Answer, size: int, status: int | None = None) -> Reply:
+    return Acknowledged() if answer.state == "running" else Answered(answer, size, status)
+
+
+def _delivered(delivery: Delivery) -> bytes:
+    task, admission = delivery.task, delivery.task.admission
+    additions = {
+        "task_id": task.id,
+        "capability": task.capability,
+        "trace_id": admission.trace_id,
+        "idempotency_key": admission.delivered_key,
+        "timeout_ms": int(delivery.budget_s * 1000),
+        "attempt": delivery.attempt,
+        "turn": 1,
+        "hop_count": admission.lineage.hop_count,
+        "visited": admission.lineage.visited,
+        "receipt_url": delivery.receipt_url,
+        "receipt_token": delivery.receipt_token(),
+    }
+    return jsontext.encode(envelope_fields(task) | additions)
+
+
+def _not_an_answer(response: Response, error: jsontext.InvalidJson | ValidationError) -> Failed:
+    cause = str(error)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}"
+    failure = Failure(
+        code="agent_error",
+        message=(
+            f"The agent's answer does not follow the Envelope protocol ({cause}). Have it answer "
+            '{"state": "succeeded", "result": ...}, or declare it with protocol: HTTP.'
+        ),
+        upstream_status=response.status,
+        upstream_body=response.text,
+    )
+    return Failed(failure, "unknown")

@@ -1,0 +1,168 @@
+"""One HTTP exchange with an agent. This is where "nothing was sent" is told from "who knows"."""
+
+import asyncio
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+
+import aiohttp
+from aiohttp.abc import AbstractResolver
+
+from agent_reach import __version__
+from agent_reach.wire import Failure
+from agent_reach_gateway import tracing
+from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
+from agent_reach_gateway.outbound.delivery import Address, Delivery
+
+MAX_RESPONSE_BYTES = 2**20
+LISTEN_AFTER_END_S = 60.0
+"""How long a connection stays open for a late result."""
+
+_CONNECT_TIMEOUT_S = 3.0
+_LONGEST_RETRY_AFTER_S = 86400.0
+# Shorter than any common server's idle timeout. A connection that the agent closes just as we
+# reuse it looks the same as one that broke after the agent had acted.
+_KEEP_ALIVE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: bytes
+    whole: bool
+    is_json: bool
+    text: str
+    retry_after: timedelta | None
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+
+def open_session(resolver: AbstractResolver | None = None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, resolver=resolver),
+        # A jar would carry one caller's cookies into another's delivery.
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": f"agent-reach/{__version__}"},
+    )
+
+
+async def exchange(
+    session: aiohttp.ClientSession,
+    method: str,
+    address: Address,
+    *,
+    body: bytes | None,
+    headers: Mapping[str, str],
+    timeout_s: float,
+    connect_s: float = _CONNECT_TIMEOUT_S,
+) -> Response | NotDelivered | OutcomeUnknown:
+    try:
+        async with session.request(
+            method,
+            address.url,
+            data=body,
+            headers={"Content-Type": "application/json", **headers, **address.credential},
+            allow_redirects=False,
+            ssl=_trusting(address.ca_bundle) if address.ca_bundle else True,
+            server_hostname=address.server_name,
+            timeout=aiohttp.ClientTimeout(total=timeout_s, connect=connect_s),
+        ) as response:
+            return await _read(response, address)
+    except aiohttp.ConnectionTimeoutError:
+        return NotDelivered(f"no connection within {connect_s:.2g} s")
+    except aiohttp.ClientConnectorCertificateError as error:
+        return NotDelivered(f"its certificate is not trusted ({error.certificate_error})")
+    except aiohttp.ClientConnectorError as error:
+        return NotDelivered(f"cannot connect ({error.os_error.strerror or error.os_error})")
+    except aiohttp.InvalidURL:
+        return NotDelivered("its URL is invalid")
+    except TimeoutError:
+        return OutcomeUnknown("no answer came in time")
+    except (aiohttp.ClientError, OSError) as error:
+        # The error's text may hold the URL, and a URL may hold a secret.
+        return OutcomeUnknown(f"the connection broke ({type(error).__name__})")
+
+
+async def post(
+    session: aiohttp.ClientSession, delivery: Delivery, body: bytes
+) -> Response | Failed | NotDelivered | OutcomeUnknown:
+    """Gives a Response only for 2xx."""
+    task = delivery.task
+    silence = task.admission.policy.attempt_timeout
+    patience_s = min(delivery.budget_s, silence.total_seconds()) if silence else delivery.budget_s
+    response = await exchange(
+        session,
+        "POST",
+        delivery.address,
+        body=body,
+        headers={
+            "Idempotency-Key": task.admission.delivered_key,
+            **tracing.outgoing_headers(task.admission.trace_id, task.id),
+        },
+        timeout_s=delivery.budget_s + LISTEN_AFTER_END_S,
+        # A failure to connect must show before silence makes the outcome unknown.
+        connect_s=min(_CONNECT_TIMEOUT_S, 0.8 * patience_s),
+    )
+    return response if not isinstance(response, Response) or response.ok else _fault(response)
+
+
+def _fault(response: Response) -> Failed | NotDelivered | OutcomeUnknown:
+    status, text = response.status, response.text
+    if status == 429 or (status == 503 and response.retry_after is not None):
+        return NotDelivered(f"it answered {status}", response.retry_after, status, text)
+    if status >= 500:
+        return OutcomeUnknown(f"it answered {status}", status, text)
+    advice = "Redirects are not followed: give its final URL." if status < 400 else text
+    message = f"The agent answered {status}. {advice}".strip()
+    error = Failure(code="agent_error", message=message, upstream_status=status, upstream_body=text)
+    # A 302 or 303 is how many servers say "done, see there".
+    return Failed(error, "unknown" if status in (302, 303) else "none")
+
+
+async def _read(response: aiohttp.ClientResponse, address: Address) -> Response:
+    try:
+        body = await response.content.readexactly(MAX_RESPONSE_BYTES + 1)
+    except asyncio.IncompleteReadError as ended:
+        body = ended.partial
+    whole = len(body) <= MAX_RESPONSE_BYTES
+    for value in address.credential.values():
+        secret = value.rsplit(" ", 1)[-1].encode()
+        if len(secret) >= 8:  # A shorter one would match text that is not it.
+            body = body.replace(secret, b"[REDACTED]")
+    return Response(
+        status=response.status,
+        body=body,
+        whole=whole,
+        is_json=response.content_type.endswith(("/json", "+json")),
+        text=_decode(body, response.charset),
+        retry_after=_retry_after(response.headers.get("Retry-After")),
+    )
+
+
+def _decode(body: bytes, charset: str | None) -> str:
+    try:
+        return body.decode(charset or "utf-8-sig", errors="replace")
+    except (LookupError, UnicodeError):
+        return body.decode(errors="replace")
+
+
+def _retry_after(header: str | None) -> timedelta | None:
+    if header is None:
+        return None
+    seconds = 1.0  # An unreadable header still says that the agent did not act.
+    with suppress(ValueError, TypeError):
+        seconds = (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds()
+    with suppress(ValueError):
+        seconds = float(header)
+    return timedelta(seconds=min(_LONGEST_RETRY_AFTER_S, max(0.0, seconds)))
+
+
+@lru_cache(maxsize=256)
+def _trusting(ca_bundle: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=ca_bundle)
