@@ -1,0 +1,44 @@
+"""Work that goes on without anybody awaiting it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import structlog
+
+T = TypeVar("T")
+
+# Smaller values take less time to check than to hand to a thread.
+_INLINE_UP_TO = 8192
+
+log = structlog.get_logger()
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
+    return work() if size <= _INLINE_UP_TO else await asyncio.to_thread(work)
+
+
+class Background:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        job = asyncio.create_task(work)
+        self._running.add(job)
+        job.add_done_callback(self._done)
+        return job
+
+    async def close(self) -> None:
+        for job in self._running:
+            job.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _done(self, job: asyncio.Task[None]) -> None:
+        self._running.discard(job)
+        if not job.cancelled() and (error := job.exception()):
+            log.error("background_work_failed", exc_info=error)

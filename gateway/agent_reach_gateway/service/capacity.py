@@ -1,0 +1,136 @@
+"""Keeps track of how full the store is, and holds new tasks to the budget."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from agent_reach import usage
+from agent_reach.usage import Holding, UsageReport
+from agent_reach_gateway.admission.budget import Budget
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.store.interface import TaskStore
+
+_RECOUNT_WHEN_FULL_S = 0.5
+_RECOUNT_S = 10.0
+_TYPICAL_OVERHEAD = 4096
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.tasks = 0
+        self.bytes = 0
+        self._tasks_of = Counter[str]()
+        self._bytes_of = Counter[str]()
+
+    def add(self, source: str, tasks: int, size: int) -> None:
+        self.tasks += tasks
+        self.bytes += size
+        self._tasks_of[source] += tasks
+        self._bytes_of[source] += size
+        if not self._tasks_of[source]:
+            del self._tasks_of[source], self._bytes_of[source]
+
+    def of(self, source: str) -> Holding:
+        return Holding(tasks=self._tasks_of[source], bytes=self._bytes_of[source])
+
+
+class Capacity:
+    """The number of Tasks is counted by the store. Their bytes and sources are pieced together
+    from the unsettled ones, the operator's report, and those that we saw settle since."""
+
+    def __init__(self, store: TaskStore, open_tasks: OpenTasks, budget: Budget) -> None:
+        self._store = store
+        self._budget = budget
+        self._report = UsageReport()
+        self._open = _Tally()
+        self._settled_since_report = _Tally()
+        self._being_created = 0
+        self._arrivals = 0
+        self._count_less_arrivals = 0
+        self._counted_at = -_RECOUNT_S
+        self._counting = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
+        open_tasks.listeners.append(self._changed)
+
+    async def run(self) -> None:
+        async for report in self._store.usage():
+            self._report = report
+            self._settled_since_report = _Tally()
+
+    @asynccontextmanager
+    async def room_for(self, task: Task, *, reserved: bool = False) -> AsyncIterator[None]:
+        """Held around the create. `reserved` is for the effects of work that was accepted."""
+        source, size = task.admission.source, len(task.payload.encode()) + _TYPICAL_OVERHEAD
+        await self._recount()
+        async with AsyncExitStack() as held:
+            self._check(source, size, reserved)
+            if self._is_filling():
+                await held.enter_async_context(self._one_at_a_time)
+                self._check(source, size, reserved)
+            self._being_created += 1
+            self._open.add(source, 1, size)
+            try:
+                yield
+            finally:
+                self._being_created -= 1
+                self._open.add(source, -1, -size)
+
+    def _check(self, source: str, size: int, reserved: bool) -> None:
+        total, own = (
+            Holding(tasks=held.tasks + 1, bytes=held.bytes + size) for held in self._held(source)
+        )
+        if not reserved:
+            self._budget.check(total, own, source)
+        elif self._budget.share(total) > 1:
+            raise Refusal("store_full", "The store is full, the reserved room included.")
+
+    def _is_filling(self) -> bool:
+        return self._budget.share(self._held("")[0]) >= usage.PACE_FROM
+
+    def _held(self, source: str) -> tuple[Holding, Holding]:
+        """By everyone, and by the source."""
+        report, recent = self._report, self._settled_since_report
+        count = self._count_less_arrivals + self._arrivals + self._being_created
+        settled = max(count - self._open.tasks, 0)
+        # Fewer than reported means deletions. More are taken to be like those we saw settle.
+        reported = min(1, settled / max(report.total.tasks, 1))
+        unreported = max(settled - report.total.tasks, 0) / max(recent.tasks, 1)
+
+        def piece_together(open_: Holding, told: Holding, seen: Holding) -> Holding:
+            return Holding(
+                tasks=round(open_.tasks + told.tasks * reported + seen.tasks * unreported),
+                bytes=round(open_.bytes + told.bytes * reported + seen.bytes * unreported),
+            )
+
+        size = self._open.bytes + report.total.bytes * reported + recent.bytes * unreported
+        told = report.sources.get(source, Holding())
+        own = piece_together(self._open.of(source), told, recent.of(source))
+        return Holding(tasks=count, bytes=round(size)), own
+
+    async def _recount(self) -> None:
+        """Between counts we see every arrival and no deletion, so the figure errs upward."""
+        if self._count_is_fresh():
+            return
+        async with self._counting:
+            if not self._count_is_fresh():
+                arrivals = self._arrivals
+                self._count_less_arrivals = await self._store.count() - arrivals
+                self._counted_at = time.monotonic()
+
+    def _count_is_fresh(self) -> bool:
+        age = time.monotonic() - self._counted_at
+        return age < _RECOUNT_WHEN_FULL_S or (age < _RECOUNT_S and not self._is_filling())
+
+    def _changed(self, old: Task | None, new: Task | None) -> None:
+        if old:
+            self._open.add(old.admission.source, -1, -old.stored.size)
+        else:
+            self._arrivals += 1
+        if new:
+            self._open.add(new.admission.source, 1, new.stored.size)
+        elif old:
+            self._settled_since_report.add(old.admission.source, 1, old.stored.size)

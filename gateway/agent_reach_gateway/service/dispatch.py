@@ -1,0 +1,93 @@
+"""Decides a task's next move: an attempt from here, or a place in a queue."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from random import Random
+
+from agent_reach_gateway.lifecycle.events import AttemptOpened, Queued
+from agent_reach_gateway.lifecycle.machine import apply
+from agent_reach_gateway.lifecycle.task import Task, Waiting
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.routing import choice
+from agent_reach_gateway.routing.feed import RouteFeed
+from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.load import Load
+from agent_reach_gateway.service.membership import Membership
+from agent_reach_gateway.service.permits import Permits
+
+
+class Dispatcher:
+    def __init__(
+        self, routes: RouteFeed, members: Membership, load: Load, permits: Permits
+    ) -> None:
+        self._routes = routes
+        self._members = members
+        self._load = load
+        self._permits = permits
+        self._random = Random()
+
+    def next_move(self, task: Task, *, may_send: bool) -> AttemptOpened | Queued | None:
+        """None if it could be sent, but not by us just now. Raises if no agent may have it."""
+        me = self._members.identity
+        offers = choice.permitted(self._routes.registry, task)
+        decision = choice.choose(offers, task, self._load, self._random)
+        if isinstance(decision, Waiting):
+            for_a_slot = decision.agent if decision.unready is None else None
+            owner = self._members.elect(for_a_slot) if for_a_slot else task.owner
+            return Queued(task.owner, decision, owner)
+        agent = decision.to.agent
+        if decision.limited and (dispatcher := self._members.elect(agent)) != me:
+            return Queued(task.owner, Waiting(agent=agent), dispatcher)
+        return AttemptOpened(me, secrets.token_hex(8), decision.to) if may_send else None
+
+    async def make(
+        self, task: Task, move: AttemptOpened | Queued, write: Callable[[Task], Awaitable[Task]]
+    ) -> Task:
+        """Holds the slot while `write` stores the task as it is after the move."""
+        planned = apply(task, move, now())
+        with self._load.assuming(planned):
+            if isinstance(move, Queued):
+                return await write(planned)
+            # Granted first, as the watch may show the write before its answer does. If the write
+            # fails the permit stays, in case it was applied after all.
+            self._permits.grant(move.permit)
+            stored = await write(planned)
+        if all(attempt.permit != move.permit for attempt in stored.attempts):
+            self._permits.use(move.permit)
+        return stored
+
+    def check_queue(self, task: Task, move: AttemptOpened | Queued | None) -> None:
+        """For a new task. One that was accepted is never turned out of a queue."""
+        if not isinstance(move, Queued) or (agent := move.waiting.agent) is None:
+            return
+        route = self._routes.registry.agents[agent]
+        if route.max_queued is None:
+            return
+        # A task on its way to the dispatcher of a free slot is in the queue, but does not wait.
+        free = (route.max_concurrency or 0) - self._load.running(agent) if route.endpoints else 0
+        if self._load.queued(agent) >= route.max_queued + max(free, 0):
+            raise Refusal(
+                "resource_busy",
+                f"Agent {agent} has {route.max_queued} tasks waiting, which is its maxQueued. "
+                f"Try again shortly, or give {task.capability} more capacity.",
+            )
+
+    def can_fail_over(self, task: Task) -> bool:
+        with suppress(Refusal):
+            offers = choice.permitted(self._routes.registry, task)
+            return choice.can_fail_over(offers, task, self._load)
+        return False
+
+    def may_move_up(self, agent: str) -> list[str]:
+        """The nonces of the queued tasks that could take the agent's free slots."""
+        registry = self._routes.registry
+        route = registry.agents.get(agent)
+        if route is None or route.max_concurrency is None:
+            return []
+        free = route.max_concurrency - self._load.running(agent)
+        queues = {agent}
+        if free > self._load.queued(agent):
+            offered = (registry.offers_of(offer.contract.id) for offer in registry.offers_by(agent))
+            queues |= {other.agent for offers in offered for other in offers}
+        return [nonce for queue in queues for nonce in self._load.first_queued(queue, free)]

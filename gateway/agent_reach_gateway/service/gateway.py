@@ -1,0 +1,204 @@
+"""One gateway replica: its parts, put together, and their life from start to drain."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+import aiohttp
+import structlog
+
+from agent_reach.kube.client import Kube
+from agent_reach_gateway.admission.authentication import Authenticator
+from agent_reach_gateway.admission.budget import Budget
+from agent_reach_gateway.admission.identity import ANYONE, Caller
+from agent_reach_gateway.admission.keyring import Keyring
+from agent_reach_gateway.admission.limits import Allowance, Rate, Turns
+from agent_reach_gateway.outbound.credentials import CredentialSource
+from agent_reach_gateway.outbound.egress import EgressPolicy
+from agent_reach_gateway.outbound.transport import open_session
+from agent_reach_gateway.outbound.webhooks import Webhooks
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.routing.feed import RouteFeed
+from agent_reach_gateway.service.admitter import Admitter
+from agent_reach_gateway.service.background import Background
+from agent_reach_gateway.service.capacity import Capacity
+from agent_reach_gateway.service.deliveries import Deliveries
+from agent_reach_gateway.service.desk import Desk
+from agent_reach_gateway.service.dispatch import Dispatcher
+from agent_reach_gateway.service.drafts import Drafts
+from agent_reach_gateway.service.driver import Workshop
+from agent_reach_gateway.service.effects import Effects
+from agent_reach_gateway.service.intake import Intake
+from agent_reach_gateway.service.ledger import Ledger
+from agent_reach_gateway.service.load import Load
+from agent_reach_gateway.service.membership import Membership
+from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.permits import Permits
+from agent_reach_gateway.service.runner import Runner
+from agent_reach_gateway.settings import GatewaySettings
+from agent_reach_gateway.store.interface import TaskStore
+from agent_reach_gateway.store.kubernetes import KubernetesStore
+
+_BODY_BYTES_AT_ONCE = 32 * 2**20
+
+log = structlog.get_logger()
+
+
+class Gateway:
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        kube: Kube,
+        session: aiohttp.ClientSession,
+        webhooks: Webhooks,
+    ) -> None:
+        store: TaskStore = KubernetesStore(kube)
+        self.settings = settings
+        self.base_url = settings.base_url
+        self.routes = RouteFeed(kube)
+        self.bodies = Allowance("requests are being taken in", _BODY_BYTES_AT_ONCE)
+        self._background = Background()
+        self._keyring = Keyring(kube)
+        self._members = Membership(kube, settings.lease_duration)
+        self._open_tasks = OpenTasks(store, self._background)
+        self.load = Load(self._open_tasks)
+        budget = Budget(settings.store_max_tasks, settings.store_max_bytes, settings.caller_share)
+        self._capacity = Capacity(store, self._open_tasks, budget)
+        audience = settings.audience or f"agent-reach.{settings.namespace}"
+        self._authenticator = Authenticator(kube, self._keyring, audience)
+
+        ledger, permits = Ledger(store, self._open_tasks), Permits()
+        turns = Turns(per_caller=32, patience_s=10)
+        dispatcher = Dispatcher(self.routes, self._members, self.load, permits)
+        deliveries = Deliveries(
+            session=session,
+            credentials=CredentialSource(kube),
+            keyring=self._keyring,
+            routes=self.routes,
+            open_tasks=self._open_tasks,
+            ledger=ledger,
+            dispatcher=dispatcher,
+            load=self.load,
+            background=self._background,
+            public_url=self.base_url,
+        )
+        admitter = Admitter(
+            routes=self.routes,
+            open_tasks=self._open_tasks,
+            ledger=ledger,
+            webhooks=webhooks,
+            keep_successes=settings.keep_successes,
+            keep_failures=settings.keep_failures,
+        )
+        self.intake = Intake(
+            admitter=admitter,
+            capacity=self._capacity,
+            dispatcher=dispatcher,
+            deliveries=deliveries,
+            members=self._members,
+            open_tasks=self._open_tasks,
+            ledger=ledger,
+            keyring=self._keyring,
+            rate=Rate(settings.caller_rate),
+            turns=turns,
+        )
+        self.desk = Desk(
+            store=store,
+            open_tasks=self._open_tasks,
+            ledger=ledger,
+            intake=self.intake,
+            deliveries=deliveries,
+            keyring=self._keyring,
+            turns=turns,
+            listings=Turns(per_caller=2, patience_s=10),
+            waits=Allowance("requests are waiting for a receipt", settings.max_waits),
+        )
+        effects = Effects(
+            deliveries=deliveries,
+            intake=self.intake,
+            webhooks=webhooks,
+            keyring=self._keyring,
+            callback_attempts=settings.callback_attempts,
+        )
+        drafts = Drafts(
+            admitter=admitter, ledger=ledger, store=store, trusted=settings.auth == "none"
+        )
+        shop = Workshop(
+            open_tasks=self._open_tasks,
+            ledger=ledger,
+            members=self._members,
+            dispatcher=dispatcher,
+            permits=permits,
+            deliveries=deliveries,
+            drafts=drafts,
+            effects=effects,
+        )
+        self._runner = Runner(shop, self._background)
+        self._open_tasks.listeners.append(self._runner.task_changed)
+        self.load.on_room.append(self._runner.room_at)
+        self.routes.on_change.append(self._runner.wake_all)
+        self._members.on_change.append(self._runner.wake_all)
+        self._needs = {
+            "the routing table (is the operator running?)": self.routes.loaded,
+            "its signing keys": self._keyring.loaded,
+            "the open Tasks": self._open_tasks.loaded,
+        }
+        self._started = False
+
+    async def identify(self, token: str | None) -> Caller:
+        if self.settings.auth == "none":
+            return ANYONE
+        caller = await self._authenticator.identify(token)
+        if agent := self.routes.registry.agent_speaking_as(caller.source):
+            return replace(caller, source=f"agent:{agent}", roles=caller.roles | {"agent"})
+        return caller
+
+    def require_started(self) -> None:
+        if not self._started:
+            missing = [what for what, loaded in self._needs.items() if not loaded.is_set()]
+            message = (
+                f"The gateway is waiting for {', '.join(missing or ['its Lease'])}. Try again."
+            )
+            raise Refusal("not_ready", message)
+
+    def require_ready(self) -> None:
+        """An API outage does not make it unready: callers are better served by a clear 503."""
+        self.require_started()
+        if self._members.draining:
+            raise Refusal("not_ready", "This replica is draining. Use another.")
+
+    async def run(self) -> None:
+        """Until it is cancelled, or one of its parts fails."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                for part in (self.routes, self._keyring, self._open_tasks, self._capacity):
+                    group.create_task(part.run())
+                # A Lease invites work, so it is taken only when we could do some.
+                for part in (self.routes, self._keyring, self._open_tasks):
+                    await part.loaded.wait()
+                group.create_task(self._members.run())
+                await self._members.joined()
+                self._started = True
+                log.info("gateway_ready", url=self.base_url, auth=self.settings.auth)
+                await self._runner.run()
+        finally:
+            await self._background.close()
+            await self._members.leave()
+
+    async def drain(self, until: float) -> None:
+        """Let deliveries under way end, and hand everything else over. `until` is in loop time."""
+        self._members.start_draining()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(until):
+                await self._runner.until_idle()
+
+
+@asynccontextmanager
+async def open_gateway(settings: GatewaySettings, kube: Kube) -> AsyncIterator[Gateway]:
+    webhooks = Webhooks(EgressPolicy.parse(settings.egress_allow))
+    try:
+        async with open_session() as session:
+            yield Gateway(settings, kube, session, webhooks)
+    finally:
+        await webhooks.close()

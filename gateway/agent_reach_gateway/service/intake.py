@@ -1,0 +1,140 @@
+"""From an admitted request to a stored Task, once."""
+
+import time
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from agent_reach_gateway.admission import idempotency
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.admission.keyring import Keyring
+from agent_reach_gateway.admission.limits import Rate, Turns
+from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.lifecycle.events import KeyPassed
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.admitter import Admitter
+from agent_reach_gateway.service.background import now, off_loop_if_large
+from agent_reach_gateway.service.capacity import Capacity
+from agent_reach_gateway.service.deliveries import Deliveries
+from agent_reach_gateway.service.dispatch import Dispatcher
+from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
+from agent_reach_gateway.service.membership import Membership
+from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.store.interface import StoreUnavailable, TaskTooLarge, WriteUncertain
+
+_KEY_RACES = 3
+
+
+@dataclass(kw_only=True)
+class Intake:
+    admitter: Admitter
+    capacity: Capacity
+    dispatcher: Dispatcher
+    deliveries: Deliveries
+    members: Membership
+    open_tasks: OpenTasks
+    ledger: Ledger
+    keyring: Keyring
+    rate: Rate
+    turns: Turns
+
+    async def submit(
+        self, caller: Caller, submission: Submission, implied_parent: str | None
+    ) -> Task:
+        source = caller.source_for(submission.envelope.source)
+        key = submission.envelope.idempotency_key
+        async with self.turns.take(source):
+            if key is None:
+                task_id = idempotency.random_name()
+                return await self.store(
+                    *await self._admit(caller, submission, implied_parent, task_id)
+                )
+            pepper = self.keyring.signing.pepper
+            fingerprint = await off_loop_if_large(
+                len(submission.payload), lambda: idempotency.fingerprint(submission, pepper)
+            )
+            task_id = idempotency.keyed_name(source, key)
+            try:
+                task, parent = await self._admit(caller, submission, implied_parent, task_id)
+                task = replace(task, admission=replace(task.admission, fingerprint=fingerprint))
+                found = await self._store_keyed(task, parent)
+            except Refusal as refusal:
+                if refusal.code == "acceptance_unknown":
+                    raise
+                # The caller must learn of the Task that exists, whatever has changed since.
+                first = await self.open_tasks.fetch(task_id)
+                if not (first and (holder := await self._key_holder(first))):
+                    raise
+                found = holder
+        if found.admission.fingerprint != fingerprint:
+            raise idempotency.conflict(found.id)
+        return found
+
+    async def store(
+        self, task: Task, parent: Task | None = None, *, reserved: bool = False
+    ) -> Task:
+        """Gives the Task that has the name, which may be an earlier one."""
+        async with self.capacity.room_for(task, reserved=reserved):
+            await self.admitter.enrol(task, parent)
+            # With no owner it is adopted by a replica that can deliver.
+            able = self.members.takes_work
+            task = replace(task, owner=self.members.identity if able else None)
+            move = self.dispatcher.next_move(task, may_send=able and self.deliveries.has_room)
+            if not reserved:
+                self.dispatcher.check_queue(task, move)
+            if move is None:
+                return await self._create(task)
+            return await self.dispatcher.make(task, move, self._create)
+
+    async def _admit(
+        self, caller: Caller, submission: Submission, implied_parent: str | None, task_id: str
+    ) -> tuple[Task, Task | None]:
+        source = caller.source_for(submission.envelope.source)
+        self.rate.spend(source, time.monotonic())
+        request = await self.admitter.request_from(caller, source, submission, implied_parent)
+        return await self.admitter.admit(request, task_id), request.parent
+
+    async def _create(self, task: Task) -> Task:
+        try:
+            return await self.ledger.create(task)
+        except WriteUncertain as error:
+            raise Refusal(
+                "acceptance_unknown",
+                f"The store did not say whether it took task {task.id} ({error}). If it did, the "
+                "task runs. Repeat the request with the same idempotency key, or get the task.",
+                task_id=task.id,
+            ) from error
+        except TaskTooLarge as error:
+            message = "The store will not take a Task this large. Send a smaller payload."
+            raise Refusal("payload_too_large", message, field="payload") from error
+
+    async def _store_keyed(self, task: Task, parent: Task | None) -> Task:
+        """A key's first Task keeps its name for days after the window. When the key is used
+        again, that Task stays as it is and points to the one that holds the key now."""
+        until: datetime = task.key_expires_at or now()
+        for _ in range(_KEY_RACES):
+            first = await self.store(task, parent)
+            if first.admission.nonce == task.admission.nonce:
+                return first
+            if holder := await self._key_holder(first):
+                return holder
+            # A live window with no holder is a request that stopped halfway: finish it.
+            unfinished = first.key_holder if _window_is_open(first) else None
+            name = unfinished or idempotency.derived_name(
+                first.stored.uid, f"after {first.key_holder}"
+            )
+            try:
+                first = await self.ledger.commit(first, KeyPassed(first.key_holder, name, until))
+            except TaskDeleted:
+                continue
+            if first.key_holder == name:
+                return await self.store(replace(task, id=name), parent)
+        raise StoreUnavailable("the idempotency key keeps changing hands")
+
+    async def _key_holder(self, first: Task) -> Task | None:
+        holder = await self.open_tasks.fetch(first.key_holder) if first.key_holder else first
+        return holder if holder and (_window_is_open(first) or not holder.final) else None
+
+
+def _window_is_open(task: Task) -> bool:
+    return task.key_expires_at is not None and now() < task.key_expires_at

@@ -1,0 +1,128 @@
+"""Every write to the store: apply an event, compare and swap, and log what happened."""
+
+import asyncio
+import random
+from weakref import WeakValueDictionary
+
+import structlog
+
+from agent_reach_gateway import metrics
+from agent_reach_gateway.lifecycle.events import Event
+from agent_reach_gateway.lifecycle.machine import apply
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.store.interface import (
+    NameTaken,
+    Stale,
+    StoreUnavailable,
+    TaskStore,
+    WriteUncertain,
+)
+
+_MAX_CONFLICTS = 30
+_CREATE_TRIES = 3
+_CREATE_PATIENCE_S = 25
+
+log = structlog.get_logger()
+
+
+class TaskDeleted(Exception):
+    pass
+
+
+class Ledger:
+    def __init__(self, store: TaskStore, open_tasks: OpenTasks) -> None:
+        self._store = store
+        self._open = open_tasks
+        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+
+    async def create(self, task: Task) -> Task:
+        """Gives the Task that has the name, which is ours only if it has our nonce.
+
+        Raises WriteUncertain if ours may exist, and StoreUnavailable only if it does not.
+        """
+        doubt: StoreUnavailable | None = None
+        give_up_at = asyncio.get_running_loop().time() + _CREATE_PATIENCE_S
+        for tries in range(_CREATE_TRIES):
+            try:
+                stored = await self._create_or_read(task)
+            except StoreUnavailable as error:
+                if doubt is None and not isinstance(error, WriteUncertain):
+                    raise
+                doubt = error
+                if asyncio.get_running_loop().time() > give_up_at:
+                    break
+                await asyncio.sleep(0.1 * 2**tries)
+                continue
+            if stored is None:
+                continue  # The Task that had the name has just been deleted.
+            if stored.admission.nonce == task.admission.nonce:
+                _record(None, stored, "Accepted")
+            return stored
+        raise (
+            WriteUncertain(str(doubt))
+            if doubt
+            else StoreUnavailable("its name keeps changing hands")
+        )
+
+    async def commit(self, task: Task, event: Event) -> Task:
+        """Gives the task as it then stands. Raises TaskDeleted or a StoreError."""
+        # Our own writes to one task take turns, so that only other replicas can cause a conflict.
+        async with self._locks.setdefault(task.id, asyncio.Lock()):
+            for conflicts in range(_MAX_CONFLICTS):
+                task = self._open.newest(task)
+                changed = apply(task, event, now())
+                if changed is task:
+                    return task
+                try:
+                    stored = await self._store.swap(changed)
+                except Stale:
+                    await asyncio.sleep(random.uniform(0, 0.01 * conflicts))
+                    task = await self.refresh(task)
+                    continue
+                self._open.observe(stored)
+                _record(task, stored, type(event).__name__)
+                return stored
+        raise StoreUnavailable(f"task {task.id} changes too often to be written")
+
+    async def refresh(self, task: Task) -> Task:
+        current = await self._open.fetch(task.id)
+        if current is None or current.stored.uid != task.stored.uid:
+            raise TaskDeleted(task.id)
+        return current
+
+    async def _create_or_read(self, task: Task) -> Task | None:
+        try:
+            stored = await self._store.create(task)
+        except NameTaken:
+            return await self._open.fetch(task.id)
+        self._open.observe(stored)
+        return stored
+
+
+def _record(before: Task | None, after: Task, cause: str) -> None:
+    """No message is logged: those can quote an agent."""
+    last = after.attempts[-1] if after.attempts else None
+    log.info(
+        "transition",
+        task_id=after.id,
+        trace_id=after.admission.trace_id,
+        cause=cause,
+        previous=before and before.state,
+        state=after.state,
+        source=after.admission.source,
+        capability=after.capability,
+        agent=after.agent,
+        attempt=last and last.number,
+        outcome=last and last.outcome,
+        code=after.error and after.error.code,
+    )
+    if before and (was_open := before.open_attempt):
+        closed = after.attempt(was_open.number)
+        if closed and closed.outcome:
+            metrics.ATTEMPTS.labels(closed.to.agent, closed.outcome).inc()
+    if after.finished_at and not (before and before.final):
+        metrics.TASKS.labels(after.capability or "", after.state).inc()
+        elapsed = after.finished_at - after.admission.accepted_at
+        metrics.TASK_SECONDS.observe(elapsed.total_seconds())

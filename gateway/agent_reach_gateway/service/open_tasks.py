@@ -1,0 +1,186 @@
+"""This replica's view of every unsettled task, whoever owns it.
+
+Copies come from the store's watch and from our own reads and writes, in any order. The one with
+the highest revision wins.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from cachetools import TTLCache
+
+from agent_reach.kube.follow import Changed, Left, Listed
+from agent_reach_gateway import metrics
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.service.background import Background
+from agent_reach_gateway.store.interface import StoreUnavailable, TaskStore
+
+Listener = Callable[[Task | None, Task | None], None]
+"""Takes the old and the new copy. None stands for a task that is not in the set."""
+
+_RECHECK_PAUSE_S = 0.5
+
+
+class Watch:
+    """The newest copy of one task, up to and beyond its settling."""
+
+    def __init__(self, task: Task, wake: asyncio.Event) -> None:
+        self.task = task
+        self.deleted = False
+        self.wake = wake
+
+    async def sleep(self, seconds: float | None) -> None:
+        """Until something has changed since the last call, or the time has passed."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.wake.wait()
+        self.wake.clear()
+
+    async def until(self, reached: Callable[[Task], bool], seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not (self.deleted or reached(self.task)):
+                    await self.sleep(None)
+
+
+class OpenTasks:
+    def __init__(self, store: TaskStore, background: Background) -> None:
+        self.listeners: list[Listener] = []
+        self.loaded = asyncio.Event()
+        self._store = store
+        self._background = background
+        self._tasks: dict[str, Task] = {}
+        self._watches = defaultdict[str, set[Watch]](set)
+        self._rechecking: set[str] = set()
+        # By UID, the revision at which a task left, so that a slow copy cannot bring it back.
+        self._departed: TTLCache[str, int] = TTLCache(maxsize=20_000, ttl=120)
+        metrics.UNSETTLED.set_function(lambda: len(self._tasks))
+
+    def get(self, task_id: str) -> Task | None:
+        return self._tasks.get(task_id)
+
+    def all(self) -> Sequence[Task]:
+        return list(self._tasks.values())
+
+    def newest(self, task: Task) -> Task:
+        known = self._tasks.get(task.id)
+        return known if known and _supersedes(known, task) else task
+
+    async def fetch(self, task_id: str) -> Task | None:
+        """A consistent read, which also brings our view up to date."""
+        known = [watch.task for watch in self._watches.get(task_id, ())]
+        known += [self._tasks[task_id]] if task_id in self._tasks else []
+        task = await self._store.get(task_id)
+        for earlier in known:
+            if task is None or task.stored.uid != earlier.stored.uid:
+                self._deleted(earlier)
+        if task:
+            self.observe(task)
+        return task
+
+    def observe(self, task: Task) -> None:
+        for watch in self._watches.get(task.id, ()):
+            if _supersedes(task, watch.task):
+                watch.task = task
+                watch.wake.set()
+        if task.revision <= self._departed.get(task.stored.uid, -1):
+            return
+        if task.settled:
+            self._depart(task)
+            return
+        old = self._tasks.get(task.id)
+        if old and old.stored.uid != task.stored.uid:
+            if task.admission.accepted_at < old.admission.accepted_at:
+                return
+            self._depart(old)  # It was deleted, and its name used again.
+            old = None
+        if old is None or task.revision > old.revision:
+            self._tasks[task.id] = task
+            self._notify(old, task)
+
+    @contextmanager
+    def watching(self, task: Task, wake: asyncio.Event | None = None) -> Iterator[Watch]:
+        watch = Watch(self.newest(task), wake or asyncio.Event())
+        self._watches[task.id].add(watch)
+        try:
+            self._recheck(task.id)
+            yield watch
+        finally:
+            self._watches[task.id].discard(watch)
+            if not self._watches[task.id]:
+                del self._watches[task.id]
+
+    def wake_watchers(self) -> None:
+        for watches in self._watches.values():
+            for watch in watches:
+                watch.wake.set()
+
+    async def run(self) -> None:
+        async for change in self._store.unsettled():
+            match change:
+                case Changed(task):
+                    self.observe(task)
+                case Left(task):
+                    self._depart(task)
+                case Listed(tasks):
+                    listed = {task.id for task in tasks}
+                    # No departure is noted: one that is newer than the list will be seen again.
+                    for task in [task for task in self._tasks.values() if task.id not in listed]:
+                        self._drop(task)
+                    for task in tasks:
+                        self.observe(task)
+                    tasks.clear()
+                    self.loaded.set()
+
+    def _depart(self, task: Task) -> None:
+        uid = task.stored.uid
+        self._departed[uid] = max(task.revision, self._departed.get(uid, -1))
+        known = self._tasks.get(task.id)
+        if known and known.stored.uid == uid and known.revision <= task.revision:
+            self._drop(known)
+
+    def _deleted(self, task: Task) -> None:
+        for watch in self._watches.get(task.id, ()):
+            if watch.task.stored.uid == task.stored.uid:
+                watch.deleted = True
+                watch.wake.set()
+        self._depart(self.newest(task))
+
+    def _drop(self, task: Task) -> None:
+        del self._tasks[task.id]
+        self._notify(task, None)
+        self._recheck(task.id)
+
+    def _notify(self, old: Task | None, new: Task | None) -> None:
+        for listener in self.listeners:
+            listener(old, new)
+
+    def _recheck(self, task_id: str) -> None:
+        """The watch says that a task has left, but not how: for those who care, read it."""
+        if task_id not in self._rechecking and self._has_stale_watch(task_id):
+            self._rechecking.add(task_id)
+            self._background.spawn(self._read_until_current(task_id))
+
+    async def _read_until_current(self, task_id: str) -> None:
+        try:
+            while self._has_stale_watch(task_id):
+                with suppress(StoreUnavailable):
+                    await self.fetch(task_id)
+                if self._has_stale_watch(task_id):
+                    await asyncio.sleep(_RECHECK_PAUSE_S)
+        finally:
+            self._rechecking.discard(task_id)
+
+    def _has_stale_watch(self, task_id: str) -> bool:
+        known = self._tasks.get(task_id)
+        return any(
+            not (watch.deleted or watch.task.settled)
+            and (known is None or known.stored.uid != watch.task.stored.uid)
+            for watch in self._watches.get(task_id, ())
+        )
+
+
+def _supersedes(copy: Task, other: Task) -> bool:
+    return copy.stored.uid == other.stored.uid and copy.revision > other.revision

@@ -1,0 +1,77 @@
+"""The gateway's settings."""
+
+import socket
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, FilePath, field_validator, model_validator
+from yarl import URL
+
+from agent_reach.durations import Duration
+from agent_reach.settings import ServerSettings
+from agent_reach_gateway.outbound.egress import EgressPolicy
+
+
+def _split(value: object) -> object:
+    if isinstance(value, list):
+        value = ",".join(value)
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+class GatewaySettings(ServerSettings):
+    port: int = Field(default=8080, ge=1, le=65535)
+    """The port to listen on."""
+    public_url: str | None = Field(default=None, pattern=r"^https?://[^\s?#]+$")
+    """Where agents reach the gateway, with any path prefix. With several replicas, give their
+    shared address. The default is this process's own."""
+    store: Literal["kubernetes"] = "kubernetes"
+    """Where Tasks are kept."""
+
+    auth: Literal["required", "none"] = "required"
+    """With none, a caller's source is taken on trust and everyone has every role."""
+    audience: str | None = None
+    """The audience that Kubernetes tokens must have. The default is agent-reach.NAMESPACE."""
+    tls_cert: FilePath | None = None
+    """A PEM certificate chain, to serve HTTPS."""
+    tls_key: FilePath | None = None
+    """The certificate's private key."""
+    egress_allow: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
+    """The hosts, *.domains and CIDRs that callbacks may go to, separated by commas."""
+
+    caller_rate: float = Field(default=500, gt=0)
+    """How many tasks a second one caller may submit to one replica."""
+    caller_share: float = Field(default=0.8, gt=0, le=1)
+    """The share of the store budget that one caller may hold."""
+    max_waits: int = Field(default=4096, ge=2)
+    """How many requests may wait for a receipt at one replica. One caller gets half."""
+
+    keep_successes: Duration = timedelta(hours=1)
+    """How long a successful Task is kept."""
+    keep_failures: Duration = timedelta(days=7)
+    """How long any other Task is kept."""
+    callback_attempts: int = Field(default=10, ge=1, le=30)
+    """How often a callback is tried, with waits that double from 1 s to at most 5 minutes."""
+    lease_duration: Duration = Field(default=timedelta(seconds=8), ge=timedelta(seconds=2))
+    """How long a replica may be silent before the others adopt its tasks."""
+    drain_timeout: Duration = timedelta(seconds=60)
+    """How long deliveries under way may take to end after SIGTERM."""
+
+    @property
+    def base_url(self) -> str:
+        if self.public_url:
+            return self.public_url.rstrip("/")
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        scheme = "https" if self.tls_cert else "http"
+        return str(URL.build(scheme=scheme, host=host, port=self.port))
+
+    @field_validator("egress_allow")
+    @classmethod
+    def _readable_policy(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        EgressPolicy.parse(entries)
+        return entries
+
+    @model_validator(mode="after")
+    def _whole_key_pair(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("--tls-cert and --tls-key go together")
+        return self
