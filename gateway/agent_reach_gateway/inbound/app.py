@@ -1,0 +1,90 @@
+"""The HTTP application, with its operational routes and its OpenAPI document."""
+
+from functools import cache
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.openapi.utils import get_openapi
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic.json_schema import models_json_schema
+
+from agent_reach import __version__
+from agent_reach.wire import Problem
+from agent_reach_gateway.inbound import bodies, problems, registry, tasks
+from agent_reach_gateway.inbound.access import gateway_of, public
+from agent_reach_gateway.service.gateway import Gateway
+
+_SCHEMAS = "#/components/schemas/"
+
+operations = APIRouter(tags=["Operations"])
+
+
+@operations.get("/healthz", response_class=PlainTextResponse, **public())
+async def health() -> str:
+    """200 while the process serves."""
+    return "ok"
+
+
+@operations.get("/readyz", response_class=PlainTextResponse, **public())
+async def readiness(request: Request) -> str:
+    """200 once the gateway has a routing table, and until it drains."""
+    gateway_of(request).require_ready()
+    return "ok"
+
+
+@operations.get("/metrics", response_class=PlainTextResponse, **public())
+async def prometheus_metrics() -> Response:
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+
+@operations.get("/openapi.json", **public())
+async def openapi_document(request: Request) -> dict[str, Any]:
+    return _document(request.app)
+
+
+def build_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(
+        openapi_url=None,
+        # A redirect would be built from the Host header, and lose a path prefix.
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        # Its logs would quote invalid input.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.gateway = gateway
+    for router in (tasks.router, registry.router, operations):
+        app.include_router(router)
+    problems.install(app)
+    return app
+
+
+@cache
+def _document(app: FastAPI) -> dict[str, Any]:
+    public_url = app.state.gateway.settings.public_url
+    document = get_openapi(
+        title="Agent-Reach",
+        version=__version__,
+        summary="The delivery layer between AI agents on Kubernetes",
+        routes=app.routes,
+        servers=[{"url": public_url}] if public_url else None,
+        separate_input_output_schemas=False,
+    )
+    ours = sorted(bodies.DOCUMENTED | {Problem}, key=lambda model: model.__name__)
+    _, schemas = models_json_schema(
+        [(model, "validation") for model in ours], ref_template=_SCHEMAS + "{model}"
+    )
+    components = document["components"]
+    components["schemas"] |= schemas["$defs"]
+    components["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"bearer": []}]
+
+    # FastAPI describes its own error format, which we never send.
+    for unused in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(unused, None)
+    content = {problems.MEDIA_TYPE: {"schema": {"$ref": f"{_SCHEMAS}Problem"}}}
+    for methods in document["paths"].values():
+        for operation in methods.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "A refusal", "content": content}
+    return document

@@ -1,0 +1,119 @@
+"""The shapes that only the HTTP interface has."""
+
+import base64
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, TypeAdapter
+
+from agent_reach.durations import parse_duration
+from agent_reach.resources.agent import Protocol
+from agent_reach.wire import Name, Receipt, State, WireModel
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.store.interface import Position
+
+MAX_WAIT_S = 300
+
+_POSITION = TypeAdapter(tuple[AwareDatetime, str])
+
+
+def _seconds(value: object) -> object:
+    spelt_out = isinstance(value, str) and value.strip()[-1:].isalpha()
+    return parse_duration(str(value)).total_seconds() if spelt_out else value
+
+
+def _moment(value: object) -> object:
+    """A time, or how long ago."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return datetime.now(UTC) - parse_duration(value)
+    except ValueError:
+        # A + that was not percent-encoded arrives as a space.
+        start, space, end = value.strip().rpartition(" ")
+        return f"{start}+{end}" if space and ":" in start else value.strip()
+
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_seconds)]
+
+
+class TaskFilters(WireModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    state: Annotated[State, BeforeValidator(lambda text: str(text).strip().lower())] | None = None
+    agent: Name | None = None
+    capability: Name | None = None
+    source: Name | None = None
+    trace_id: Name | None = None
+    idempotency_key: Name | None = None
+    code: Name | None = None
+    dead_letter: bool | None = None
+    since: Annotated[AwareDatetime, BeforeValidator(_moment)] | None = None
+    """Accepted at or after this time, or within this duration, such as 15m."""
+    limit: int = Field(default=50, ge=1, le=200)
+    cursor: str | None = Field(default=None, max_length=1024)
+    """The `next` of the page before."""
+
+
+def write_cursor(place: Position) -> str:
+    return base64.urlsafe_b64encode(_POSITION.dump_json(place)).decode().rstrip("=")
+
+
+def read_cursor(cursor: str) -> Position:
+    try:
+        return _POSITION.validate_json(base64.urlsafe_b64decode(f"{cursor}=="))
+    except ValueError as error:
+        message = "cursor is not one of ours. Pass the `next` of the page before, unchanged."
+        raise Refusal("request_invalid", message, field="cursor") from error
+
+
+class ReceiptPage(WireModel):
+    items: list[Receipt]
+    """Newest first. A page may be short although more follow."""
+    next: str | None
+    """The cursor of the next page, or null at the end."""
+
+
+class ReplayOptions(WireModel):
+    model_config = ConfigDict(extra="forbid")
+
+    force: bool = False
+    """Replay although an agent has acted, or may have."""
+    callback_only: bool = False
+    """Try a failed callback again, and make no new task."""
+
+
+class AgentEntry(WireModel):
+    name: str
+    display_name: str | None
+    version: str | None
+    description: str | None
+    protocol: Protocol
+    ready: bool
+    reason: str
+    """The reason of its Ready condition."""
+    capabilities: list[str]
+    running: int
+    """Open attempts, across all replicas."""
+    queued: int
+    max_concurrency: int | None
+    max_queued: int | None
+
+
+class AgentList(WireModel):
+    items: list[AgentEntry]
+
+
+class CapabilityEntry(WireModel):
+    id: str
+    description: str | None
+    ready: bool
+    """Whether any agent that offers it is ready."""
+    agents: list[str]
+    input_schema: dict[str, Any] | None
+    output_schema: dict[str, Any] | None
+    timeout_ms: int
+
+
+class CapabilityList(WireModel):
+    items: list[CapabilityEntry]

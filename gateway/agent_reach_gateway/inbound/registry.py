@@ -1,0 +1,79 @@
+"""The /v1/agents and /v1/capabilities routes. They show no address and no credential."""
+
+from fastapi import APIRouter, Request
+
+from agent_reach.durations import parse_duration
+from agent_reach_gateway.inbound.access import ROLES, for_roles, gateway_of
+from agent_reach_gateway.inbound.models import (
+    AgentEntry,
+    AgentList,
+    CapabilityEntry,
+    CapabilityList,
+)
+from agent_reach_gateway.routing import targets
+from agent_reach_gateway.routing.registry import Contract, Registry
+from agent_reach_gateway.service.gateway import Gateway
+
+router = APIRouter(prefix="/v1", tags=["Registry"])
+
+
+@router.get("/agents", **for_roles(*ROLES))
+async def list_agents(request: Request) -> AgentList:
+    """Every accepted Agent, ready or not."""
+    gateway = gateway_of(request)
+    return AgentList(
+        items=[_agent(gateway, name) for name in sorted(gateway.routes.registry.agents)]
+    )
+
+
+@router.get("/agents/{name}", **for_roles(*ROLES))
+async def get_agent(request: Request, name: str) -> AgentEntry:
+    gateway = gateway_of(request)
+    targets.require_agent(gateway.routes.registry, name[:320])
+    return _agent(gateway, name)
+
+
+@router.get("/capabilities", **for_roles(*ROLES))
+async def list_capabilities(request: Request) -> CapabilityList:
+    """Every accepted Capability, offered or not."""
+    registry = gateway_of(request).routes.registry
+    contracts = sorted(registry.capabilities.values(), key=lambda contract: contract.id)
+    return CapabilityList(items=[_capability(registry, contract) for contract in contracts])
+
+
+@router.get("/capabilities/{id}", **for_roles(*ROLES))
+async def get_capability(request: Request, id: str) -> CapabilityEntry:
+    registry = gateway_of(request).routes.registry
+    return _capability(registry, targets.find_capability(registry, id[:320]))
+
+
+def _agent(gateway: Gateway, name: str) -> AgentEntry:
+    registry = gateway.routes.registry
+    route = registry.agents[name]
+    return AgentEntry(
+        name=name,
+        display_name=route.display_name,
+        version=route.version,
+        description=registry.details(name).description,
+        protocol=route.protocol,
+        ready=route.ready,
+        reason=route.reason,
+        capabilities=[offer.contract.id for offer in registry.offers_by(name)],
+        running=gateway.load.running(name),
+        queued=gateway.load.queued(name),
+        max_concurrency=route.max_concurrency,
+        max_queued=route.max_queued,
+    )
+
+
+def _capability(registry: Registry, contract: Contract) -> CapabilityEntry:
+    offers = registry.offers_of(contract.id)
+    return CapabilityEntry(
+        id=contract.id,
+        description=contract.spec.description,
+        ready=any(offer.route.ready for offer in offers),
+        agents=[offer.agent for offer in offers],
+        input_schema=contract.spec.input_schema,
+        output_schema=contract.spec.output_schema,
+        timeout_ms=round(parse_duration(contract.spec.timeout).total_seconds() * 1000),
+    )

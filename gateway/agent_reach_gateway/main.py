@@ -1,0 +1,84 @@
+"""The gateway process."""
+
+import asyncio
+import resource
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+import uvicorn
+import uvloop
+
+from agent_reach import logs
+from agent_reach.kube.client import connect
+from agent_reach_gateway.inbound.app import build_app
+from agent_reach_gateway.service.gateway import Gateway, open_gateway
+from agent_reach_gateway.settings import GatewaySettings
+
+# Longer than load balancers keep an idle connection, so that it is they who close it.
+_KEEP_ALIVE_S = 75
+_LAST_REQUESTS_S = 5
+_WANTED_OPEN_FILES = 65536
+
+log = structlog.get_logger()
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """We go on serving while we drain: agents still report, and callers still wait."""
+        yield
+
+
+def run(settings: GatewaySettings) -> None:
+    logs.configure(settings.log_level)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_OPEN_FILES)), hard))
+    uvloop.run(_serve(settings))
+
+
+async def _serve(settings: GatewaySettings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with (
+        connect(settings.namespace) as kube,
+        open_gateway(settings, kube) as gateway,
+        asyncio.TaskGroup() as group,
+    ):
+        server = _Server(
+            uvicorn.Config(
+                build_app(gateway),
+                host=settings.host,
+                port=settings.port,
+                ssl_certfile=settings.tls_cert,
+                ssl_keyfile=settings.tls_key,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                timeout_keep_alive=_KEEP_ALIVE_S,
+                timeout_graceful_shutdown=_LAST_REQUESTS_S,
+            )
+        )
+        serving = group.create_task(server.serve())
+        working = group.create_task(gateway.run())
+        await stop.wait()
+        await _drain(gateway, server, serving)
+        working.cancel()
+
+
+async def _drain(gateway: Gateway, server: _Server, serving: asyncio.Task[None]) -> None:
+    log.info("draining")
+    loop = asyncio.get_running_loop()
+    await gateway.drain(until=loop.time() + gateway.settings.drain_timeout.total_seconds())
+    gateway.desk.close()
+    server.should_exit = True
+    await serving
+    # A submission that began before the signal may have ended as one more task of ours.
+    await gateway.drain(until=loop.time() + _LAST_REQUESTS_S)
+    log.info("drained")
