@@ -21,7 +21,7 @@ def parse_flags(settings_class: type[Settings], context: typer.Context) -> Setti
 
     def read(**flags: Any) -> None:
         # A repeated flag means the same as the comma-separated list that its variable takes.
-        given = {
+        given: dict[str, Any] = {
             name: ",".join(value) if isinstance(value, list) else value
             for name, value in flags.items()
             if value not in (None, [])

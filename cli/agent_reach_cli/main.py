@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -38,12 +38,51 @@ def _options(
     pass
 
 
+@app.command()
+def demo() -> None:
+    """Watch two sample agents work together on a local control plane."""
+    from agent_reach_cli.demo.program import run_demo
+    from agent_reach_cli.local.interrupts import run_until_interrupted
+
+    if interruption := run_until_interrupted(run_demo()):
+        raise typer.Exit(128 + interruption)
+
+
+@app.command()
+def dev(
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="N", help="The gateway's port on 127.0.0.1.")
+    ] = 8080,
+    namespace: Annotated[
+        str, typer.Option(help="The namespace for the resources. It is created if absent.")
+    ] = "agent-reach",
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            resolve_path=True,
+            metavar="FILE",
+            help="Use this cluster in place of a local one, and add the CRDs that it lacks. "
+            "KUBECONFIG and ~/.kube are never read.",
+        ),
+    ] = None,
+    auth: Annotated[
+        Literal["none", "required"], typer.Option(help="Whether callers need a credential.")
+    ] = "none",
+) -> None:
+    """Run a local control plane, operator and gateway until Ctrl-C."""
+    from agent_reach_cli.dev import run_dev
+    from agent_reach_cli.local.interrupts import run_until_interrupted
+
+    run_until_interrupted(run_dev(namespace.strip(), port, kubeconfig, auth))
+
+
 @app.command(context_settings=_FLAGS_PARSED_LATER, add_help_option=False)
 def operator(context: typer.Context) -> None:
     """Run the operator, which turns Agents and Capabilities into routes."""
-    from agent_reach_operator.settings import OperatorSettings
-
     from agent_reach_cli.flags import parse_flags
+    from agent_reach_operator.settings import OperatorSettings
 
     settings = parse_flags(OperatorSettings, context)
 
@@ -55,9 +94,8 @@ def operator(context: typer.Context) -> None:
 @app.command(context_settings=_FLAGS_PARSED_LATER, add_help_option=False)
 def gateway(context: typer.Context) -> None:
     """Run a gateway, which accepts tasks and delivers them to agents."""
-    from agent_reach_gateway.settings import GatewaySettings
-
     from agent_reach_cli.flags import parse_flags
+    from agent_reach_gateway.settings import GatewaySettings
 
     settings = parse_flags(GatewaySettings, context)
 

@@ -15,8 +15,10 @@ _NEW_CRD_S = 5
 
 
 async def install_crds(kube: Kube) -> None:
+    """Only the missing ones: another installation may depend on those that are there."""
     for crd in definitions():
-        await kube.apply(CRD, crd)
+        with suppress(Conflict):
+            await kube.create(CRD, crd)
     await wait_for_crds(kube)
 
 

@@ -1,0 +1,1 @@
+"""A ticket agent asks a knowledge-base agent about the refund policy."""

@@ -1,0 +1,50 @@
+"""A plain HTTP agent. It knows nothing of Agent-Reach: it gets a payload and returns a result."""
+
+import math
+import re
+from importlib.resources import files
+from typing import Any
+
+from agent_reach_cli.demo.agent_server import serve
+
+# Such words say nothing about the subject, yet in so short a text they can be rare.
+_FILLER = re.compile("an?|and|are|be|can|i[fnst]?|my|not|o[fr]|our|the|then|to|us|we|with|your?s?")
+
+
+def read_sections(markdown: str) -> dict[str, str]:
+    """The text under each second-level heading."""
+    sections = (section.split("\n", 1) for section in markdown.split("\n## ")[1:])
+    return {heading: " ".join(text.split()) for heading, text in sections}
+
+
+def search(sections: dict[str, str], question: str, limit: int) -> list[dict[str, Any]]:
+    """Rank sections by the words that they share with the question; rarer words weigh more."""
+    terms = {heading: _terms(f"{heading} {text}") for heading, text in sections.items()}
+
+    def rarity(term: str) -> float:
+        return math.log(len(terms) / sum(term in others for others in terms.values()))
+
+    asked = _terms(question)
+    scores = {heading: sum(map(rarity, asked & own)) for heading, own in terms.items()}
+    best = sorted(scores, key=lambda heading: -scores[heading])[:limit]
+    return [
+        {"section": heading, "text": sections[heading], "score": round(scores[heading], 2)}
+        for heading in best
+        if scores[heading] > 0
+    ]
+
+
+def _terms(text: str) -> set[str]:
+    words = re.findall(r"\w+", text.casefold())
+    return {re.sub("(ing|ed|e?s|e)$", "", word) for word in words if not _FILLER.fullmatch(word)}
+
+
+POLICY = read_sections((files(__package__) / "policy.md").read_text(encoding="utf-8"))
+
+
+async def handle(payload: dict[str, Any]) -> dict[str, Any]:
+    return {"passages": search(POLICY, payload["question"], payload.get("limit", 3))}
+
+
+if __name__ == "__main__":
+    serve(handle)

@@ -1,0 +1,87 @@
+"""`reach dev`: a local installation that stays up for your own agents."""
+
+import os
+import re
+import shlex
+import socket
+from pathlib import Path
+
+import typer
+
+from agent_reach.kube.errors import Forbidden
+from agent_reach.resources.base import DNS_LABEL, GROUP, VERSION
+from agent_reach_cli.errors import CommandError
+from agent_reach_cli.local.children import LOOPBACK
+from agent_reach_cli.local.installation import Installation, local_installation
+
+
+async def run_dev(namespace: str, port: int, kubeconfig: Path | None, auth: str) -> None:
+    _check_namespace(namespace)
+    _check_port(port)
+    where = f"the cluster in {kubeconfig}" if kubeconfig else "a local control plane"
+    typer.echo(f"Starting the operator and a gateway on {where}...")
+    try:
+        async with local_installation(
+            namespace=namespace, port=port, auth=auth, env=os.environ, kubeconfig=kubeconfig
+        ) as installation:
+            typer.echo(_welcome(installation, auth))
+            await installation.raise_on_first_death()
+    except Forbidden as error:
+        raise CommandError(
+            f"the cluster refused ({error}); give --kubeconfig the credentials of an administrator"
+        ) from error
+
+
+def _check_namespace(namespace: str) -> None:
+    if len(namespace) > 63 or not re.fullmatch(DNS_LABEL, namespace):
+        raise CommandError(
+            f"--namespace cannot be {namespace!r}; use up to 63 lower-case letters, digits and "
+            "inner hyphens"
+        )
+
+
+def _check_port(port: int) -> None:
+    """Whatever holds the port might otherwise answer our readiness check."""
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise CommandError(
+            f"cannot listen on port {port} ({reason}); give another --port"
+        ) from error
+
+
+def _welcome(installation: Installation, auth: str) -> str:
+    kubectl = f"{shlex.quote(str(installation.kubectl))} -n {installation.namespace}"
+    credential = advice = ""
+    if auth == "required":
+        credential = ' -H "Authorization: Bearer $TOKEN"'
+        advice = "# Set TOKEN first, to a key from `reach key create`.\n"
+    return f"""
+Agent-Reach is ready.
+
+  Gateway     {installation.url}
+  Kubeconfig  {installation.kubeconfig}
+  kubectl     {installation.kubectl}
+  Logs        {installation.logs}
+
+# In another terminal, point kubectl at it:
+export KUBECONFIG={shlex.quote(str(installation.kubeconfig))}
+alias kubectl={shlex.quote(kubectl)}
+
+# Declare your agent. Any server that takes a JSON POST will do:
+kubectl apply -f - <<EOF
+apiVersion: {GROUP}/{VERSION}
+kind: Agent
+metadata: {{name: mine}}
+spec: {{protocol: HTTP, endpoint: {{url: "http://{LOOPBACK}:9000/"}}}}
+EOF
+kubectl wait --for=condition=Ready ragent/mine
+
+# Send it a task, and see what was stored:
+{advice}curl '{installation.url}/v1/tasks?wait=10'{credential} \\
+  -H 'Content-Type: application/json' \\
+  -d '{{"target": "agent://mine", "payload": {{"hello": "world"}}}}'
+kubectl get reach
+
+Press Ctrl-C to stop."""

@@ -1,0 +1,85 @@
+"""A whole installation on this machine: a cluster, the operator and one gateway."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from agent_reach.kube.client import connect
+from agent_reach_cli.local import cluster
+from agent_reach_cli.local.children import LOOPBACK, Child, free_port
+from agent_reach_cli.local.control_plane import ControlPlane
+from agent_reach_cli.local.servers import spawn_server
+
+_STOP_GRACE_S = 5
+
+
+@dataclass
+class Installation:
+    namespace: str
+    url: str
+    kubeconfig: Path
+    kubectl: Path
+    logs: Path
+    cluster_processes: list[Child]
+    processes: list[Child] = field(default_factory=list)
+    """These are stopped with the installation, and before the cluster."""
+
+    async def raise_on_first_death(self) -> NoReturn:
+        children = [*self.cluster_processes, *self.processes]
+        waits = {asyncio.create_task(child.wait()): child for child in children}
+        try:
+            ended, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        raise waits[ended.pop()].death()
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(child.stop(_STOP_GRACE_S) for child in self.processes))
+
+
+@asynccontextmanager
+async def local_installation(
+    *, namespace: str, port: int, auth: str, env: Mapping[str, str], kubeconfig: Path | None = None
+) -> AsyncIterator[Installation]:
+    """On a control plane of its own, unless it is given a `kubeconfig`."""
+    async with AsyncExitStack() as stack:
+        logs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reach-logs-")))
+        kubectl, cluster_processes = Path("kubectl"), []
+        if kubeconfig is None:
+            plane = await stack.enter_async_context(ControlPlane.running(namespace))
+            kubeconfig, kubectl = plane.kubeconfig, plane.kubectl
+            cluster_processes = [plane.etcd, plane.api_server]
+        url = f"http://{LOOPBACK}:{port}"
+        installation = Installation(namespace, url, kubeconfig, kubectl, logs, cluster_processes)
+        stack.push_async_callback(installation.stop)
+        async with connect(namespace, str(kubeconfig)) as kube:
+            await cluster.install_crds(kube)
+            await cluster.create_namespace(kube)
+            await _start_servers(installation, port, auth, env)
+            await cluster.wait_out_slow_creates(kube)
+        yield installation
+
+
+async def _start_servers(
+    installation: Installation, gateway_port: int, auth: str, env: Mapping[str, str]
+) -> None:
+    ports = {"operator": free_port(), "gateway": gateway_port}
+    flags = {"operator": [], "gateway": ["--auth", auth, "--egress-allow", "127.0.0.0/8"]}
+    for role, port in ports.items():
+        child = await spawn_server(
+            role,
+            kubeconfig=installation.kubeconfig,
+            namespace=installation.namespace,
+            port=port,
+            flags=flags[role],
+            env=env,
+            log=installation.logs / f"{role}.log",
+        )
+        installation.processes.append(child)
+    for child, port in zip(installation.processes, ports.values(), strict=True):
+        await child.wait_for_http(f"http://{LOOPBACK}:{port}/readyz")

@@ -1,0 +1,30 @@
+import os
+import re
+import signal
+
+import pytest
+
+from support.launcher import launch
+
+# The demo starts a control plane of its own, with the tools that the fixture has fetched.
+pytestmark = pytest.mark.usefixtures("control_plane")
+
+
+async def test_the_demo_refunds_by_the_policy_shows_both_tasks_and_cleans_up(tmp_path):
+    # The settings of some other installation must not reach the demo's servers.
+    async with launch(tmp_path, "demo", env={"REACH_LOG_LEVEL": "not a level"}) as demo:
+        assert await demo.exit_status() == 0
+        assert '"refund": 96.0' in demo.output()
+        assert "We refund 80% of the price." in demo.output()
+        assert re.search(r"Succeeded +ticket\.resolve +ticket", demo.output())
+        assert re.search(r"Succeeded +policy\.search +knowledge-base", demo.output())
+        assert demo.leftovers() == []
+
+
+async def test_the_demo_fails_when_its_story_cannot_be_told(tmp_path):
+    async with launch(tmp_path, "demo") as demo:
+        await demo.wait_for_output("The gateway is ready")
+        os.kill(demo.pid_of("gateway"), signal.SIGKILL)
+        assert await demo.exit_status() == 1
+        assert "Error: the demo failed" in demo.output()
+        assert demo.leftovers() == []

@@ -1,0 +1,91 @@
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from agent_reach.kube.kinds import CONFIG_MAP, NAMESPACE
+from agent_reach.table import CONFIG_MAP as ROUTES
+from agent_reach_cli.local.children import free_port
+from support.launcher import launch
+from support.polling import eventually
+from support.processes import run
+
+READY = "Press Ctrl-C to stop."
+CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+
+# These start control planes of their own, with the tools that the fixture has fetched.
+pytestmark = pytest.mark.usefixtures("control_plane")
+
+
+async def greet(request):
+    return web.json_response({"greeted": (await request.json())["hello"]})
+
+
+async def test_the_printed_steps_work_on_a_cluster_of_its_own_that_ctrl_c_removes(
+    control_plane, kube, tmp_path
+):
+    (tmp_path / ".kube").mkdir()
+    shutil.copy(control_plane.kubeconfig, tmp_path / ".kube" / "config")
+    ambient = {
+        "KUBECONFIG": str(control_plane.kubeconfig),
+        "HOME": str(tmp_path),
+        "XDG_CACHE_HOME": CACHE,
+    }
+    flags = (f"--port={free_port()}", "--namespace=only-in-dev")
+    async with launch(tmp_path, "dev", *flags, env=ambient) as dev, RawTestServer(greet) as agent:
+        await dev.wait_for_output(READY)
+        steps = dev.output()[dev.output().index("# In another") :].removesuffix(f"{READY}\n")
+        script = "shopt -s expand_aliases\n" + steps.replace(":9000/", f":{agent.port}/")
+        done = await run("bash", "-ec", script, env={"PATH": os.defpath, "HOME": str(tmp_path)})
+        assert done.returncode == 0, done.stderr
+        assert '"result":{"greeted":"world"}' in done.stdout
+        assert "task.agentreach.dev/" in done.stdout
+        assert await kube.get(NAMESPACE, "only-in-dev") is None
+        assert len(dev.descendants()) == 4
+
+        dev.child.send(signal.SIGINT)
+        assert await dev.exit_status() == 0
+        assert dev.leftovers() == []
+
+
+async def test_on_a_given_cluster_a_server_that_dies_is_reported_and_the_rest_stops(
+    control_plane, kube, tmp_path
+):
+    flags = (f"--kubeconfig={control_plane.kubeconfig}", f"--namespace={kube.namespace}")
+    async with launch(tmp_path, "dev", f"--port={free_port()}", *flags) as dev:
+        await dev.wait_for_output(READY)
+        assert await kube.get(CONFIG_MAP, ROUTES)
+        assert len(dev.descendants()) == 2
+
+        os.kill(dev.pid_of("operator"), signal.SIGKILL)
+        assert await dev.exit_status() == 1
+        assert "Error: the operator was ended by signal 9" in dev.output()
+        assert dev.leftovers() == []
+
+
+async def test_a_cluster_that_refuses_the_credentials_gets_a_short_message(control_plane, tmp_path):
+    kubeconfig = control_plane.write_kubeconfig(token="unknown")
+    async with launch(
+        tmp_path, "dev", f"--port={free_port()}", f"--kubeconfig={kubeconfig}"
+    ) as dev:
+        assert await dev.exit_status() == 1
+        assert dev.output().splitlines()[1].startswith("Error: the cluster refused")
+
+
+async def test_sigterm_during_start_up_leaves_nothing(tmp_path):
+    async with launch(tmp_path, "dev", f"--port={free_port()}") as dev:
+        await eventually(lambda: len(dev.descendants()) >= 2)
+        dev.child.send(signal.SIGTERM)
+        assert await dev.exit_status() == 0
+        assert dev.leftovers() == []
+
+
+async def test_no_process_outlives_a_launcher_that_is_killed(tmp_path):
+    async with launch(tmp_path, "dev", f"--port={free_port()}") as dev:
+        await eventually(lambda: len(dev.descendants()) == 4, timeout=60)
+        await dev.child.kill()
+        await eventually(lambda: not dev.descendants())
