@@ -1,13 +1,44 @@
-"""Replaces the secrets in a payload or result, and lists where they were."""
+"""Replaces the secrets in a payload, a result or an error text."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from itertools import count
 from typing import Any
 
-from agent_reach_gateway.admission.secret_formats import REDACTED, scrub
+from agent_reach_gateway.admission.secret_formats import REDACTED, is_resident_id, scrub
+from agent_reach_gateway.admission.secret_names import Name, describes, is_secret, kind_of
 
-_SECRET_NAME = re.compile(r"(?i)(password|secret|api.?key|access.?token|authorization|密码|密钥)$")
+MAX_PATHS = 100
+MAX_PATH_LENGTH = 256
+
+_JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_SCHEMA_KEYWORDS = {"$ref", "anyOf", "oneOf", "allOf", "enum", "minLength", "maxLength", "pattern"}
+_TOKENIZER_KEYS = {"logprob", "token_id", "token_str", "lemma", "pos", "start_offset"}
+
+_NAME_IN_TEXT = re.compile(
+    r"""(?<![\w-])(?P<name>(?i:(?:api|access|secret|private)\ )?[\w-]++)
+    (?P<quote>\\*+["'])?[ \t]*+(?P<sign>=>?|[:：])[ \t]*+(?(quote)\s*+)""",
+    re.VERBOSE,
+)
+_VALUE_IN_TEXT = re.compile(
+    r"""b?"(?P<double>(?:[^"\\]|\\.)*+)
+      | b?'(?P<single>(?:[^'\\]|\\.)*+)
+      | (?P<escape>\\++)"(?P<escaped>(?:[^\\]|(?!(?P=escape)")\\++.)*+)
+      | \[\s*+(?P<list>\\*+["'](?:\[REDACTED\]|[^\]])*+)
+      | (?:(?i:bearer|basic|token)\ )?+(?P<bare>(?![{\[=])[^\s"'\\,;&)}，。；]++)""",
+    re.VERBOSE | re.DOTALL,
+)
+_PROSE = re.compile(r"[A-Za-z][a-z]*+ [a-z]|[\u4e00-\u9fff]")
+
+# In Python 3.11, reading a member from its enum is slow enough to show on this path.
+_ORDINARY, _SECRET, _BARE_TOKEN, _PWD = Name.ORDINARY, Name.SECRET, Name.BARE_TOKEN, Name.PWD
+
+_Allowed = dict[str | None, "_Allowed"]
+"""Allow paths as a tree of their steps. The key None marks where one ends."""
+_Trail = tuple["_Trail", str | int] | None
+"""A path as a linked list, last step first, which costs next to nothing until it is needed."""
 
 
 @dataclass(frozen=True)
@@ -17,28 +48,141 @@ class Redacted:
 
 
 def redact(value: Any, *, root: str, allow_paths: Sequence[str] = ()) -> Redacted:
-    paths: list[str] = []
-
-    def visit(node: Any, path: str, secret: bool) -> Any:
-        if path in allow_paths or path.removeprefix(root) in allow_paths:
-            return node
-        if isinstance(node, dict):
-            return {
-                key: visit(item, f"{path}/{key}", bool(_SECRET_NAME.search(key)))
-                for key, item in node.items()
-            }
-        if isinstance(node, list):
-            return [visit(item, f"{path}/{index}", secret) for index, item in enumerate(node)]
-        if isinstance(node, str) and node:
-            clean = REDACTED if secret else scrub(node)
-            if clean != node:
-                paths.append(path)
-            return clean
-        return node
-
-    clean = visit(value, root, False)
-    return Redacted(clean if paths else value, tuple(paths[:100]))
+    """Copies only what changes. A path that is too long is listed as its nearest ancestor."""
+    tree = _tree(allow_paths)
+    allowed = [each for each in (tree, tree.get(root.removeprefix("/"))) if each]
+    walk = _Walk(root)
+    clean = walk.visit(value, _ORDINARY, None, allowed)
+    return Redacted(clean, tuple(walk.paths))
 
 
 def redact_text(text: str) -> str:
-    return scrub(text)
+    """Stricter than for a string in a payload: `name=value` and `"name": "value"` count too."""
+    text = scrub(text)
+    pieces: list[str] = []
+    copied = position = 0
+    while name := _NAME_IN_TEXT.search(text, position):
+        position = name.end()
+        kind = kind_of(name["name"])
+        if kind is _ORDINARY or not (value := _VALUE_IN_TEXT.match(text, position)):
+            continue
+        form = str(value.lastgroup)
+        start, position = value.span(form)
+        if form == "bare" and kind is Name.COOKIE and "=" in value[form]:
+            position = _end_of_line(text, position)
+        # As in "invalid token: signature has expired".
+        prose = form == "bare" and "=" not in name["sign"] and _PROSE.match(text, start)
+        if not prose and is_secret(kind, value[form]):
+            pieces += [text[copied:start], REDACTED]
+            copied = position
+    return "".join([*pieces, text[copied:]])
+
+
+def _end_of_line(text: str, start: int) -> int:
+    end = text.find("\n", start)
+    return len(text) if end < 0 else end
+
+
+class _Walk:
+    def __init__(self, root: str) -> None:
+        self.paths: dict[str, None] = {}
+        self._root = root
+        self._copies = count(2)
+
+    def visit(self, value: Any, kind: Name, trail: _Trail, allowed: list[_Allowed]) -> Any:
+        """`allowed` holds what is left of the allow paths that have matched so far."""
+        if allowed and _is_allowed(allowed):
+            return value
+        if isinstance(value, str):
+            named = kind is not _ORDINARY and is_secret(kind, value)
+            clean = REDACTED if named else scrub(value)
+        elif isinstance(value, dict):
+            return self._visit_object(value, kind, trail, allowed)
+        elif isinstance(value, list):
+            items = [
+                self.visit(item, kind, (trail, index), allowed and _below(allowed, str(index)))
+                for index, item in enumerate(value)
+            ]
+            return items if any(a is not b for a, b in zip(items, value, strict=True)) else value
+        else:
+            clean = REDACTED if _is_secret_number(kind, value) else value
+        if clean is not value:
+            self._note(trail)
+        return clean
+
+    def _visit_object(
+        self, members: dict[str, Any], outer: Name, trail: _Trail, allowed: list[_Allowed]
+    ) -> dict[str, Any]:
+        all_secret = outer is _SECRET and not _is_schema(members)
+        clean = {}
+        changed = False
+        for key, value in members.items():
+            below = allowed and _below(allowed, key)
+            name = key if below and _is_allowed(below) else scrub(key)
+            if name is not key:
+                while name in members or name in clean:
+                    name = f"{REDACTED} ({next(self._copies)})"
+                self._note((trail, name))
+            kind = kind_of(name)
+            if kind is _BARE_TOKEN and members.keys() & _TOKENIZER_KEYS:
+                kind = _ORDINARY
+            elif all_secret and kind is _ORDINARY and not describes(name):
+                # Numbers beside a secret are settings, such as a length or a file mode.
+                kind = Name.TOKEN if _is_number(value) and key != "value" else _SECRET
+            elif key == "value":
+                kind = _kind_of_pair(members, outer)
+            clean[name] = item = self.visit(value, kind, (trail, name), below)
+            changed = changed or item is not value or name is not key
+        return clean if changed else members
+
+    def _note(self, trail: _Trail) -> None:
+        if len(self.paths) == MAX_PATHS:
+            return
+        steps = []
+        while trail:
+            trail, step = trail
+            steps.append(str(step)[:MAX_PATH_LENGTH].replace("~", "~0").replace("/", "~1"))
+        path = "/".join([self._root, *reversed(steps)])
+        if len(path) > MAX_PATH_LENGTH:
+            path = path[: MAX_PATH_LENGTH + 1].rpartition("/")[0]
+        self.paths[path] = None
+
+
+def _tree(pointers: Sequence[str]) -> _Allowed:
+    tree: _Allowed = {}
+    for pointer in pointers:
+        branch = tree
+        for step in pointer.split("/")[1:]:
+            branch = branch.setdefault(step.replace("~1", "/").replace("~0", "~"), {})
+        branch[None] = {}
+    return tree
+
+
+def _is_allowed(allowed: list[_Allowed]) -> bool:
+    return any(None in branch for branch in allowed)
+
+
+def _below(allowed: list[_Allowed], step: str) -> list[_Allowed]:
+    return [branch[each] for branch in allowed for each in {step, "*"} if each in branch]
+
+
+def _kind_of_pair(members: dict[str, Any], outer: Name) -> Name:
+    """Variables and headers often come as {"name": "DB_PASSWORD", "value": ...}."""
+    label = members.get("name", members.get("key"))
+    return kind_of(label) if outer is _ORDINARY and isinstance(label, str) else outer
+
+
+def _is_schema(members: dict[str, Any]) -> bool:
+    types = members.get("type")
+    first = types[0] if isinstance(types, list) and types else types
+    return first in _JSON_TYPES or bool(members.keys() & _SCHEMA_KEYWORDS)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float, Decimal)
+
+
+def _is_secret_number(kind: Name, value: object) -> bool:
+    if kind is _SECRET or kind is _PWD:
+        return _is_number(value)
+    return type(value) is int and 10**17 <= value < 10**18 and is_resident_id(str(value))

@@ -1,0 +1,316 @@
+"""Samples are put together from pieces, so that secret scanners find nothing in this file."""
+
+import base64
+import copy
+import hashlib
+import json
+import random
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_reach_gateway.admission.redaction import redact, redact_text
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+R = "[REDACTED]"
+
+
+def filler(length, alphabet="aB3dE6gH9jK2mN5pQ8sT"):
+    return (alphabet * length)[:length]
+
+
+def resident_id(first_17):
+    weights = [7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2]
+    total = sum(int(digit) * weight for digit, weight in zip(first_17, weights, strict=True))
+    return first_17 + "10X98765432"[total % 11]
+
+
+def marker(edge, kind="PRIVATE KEY"):
+    return f"-----{edge} {kind}-----"
+
+
+def pem(kind, newline="\n"):
+    return newline.join([marker("BEGIN", kind), filler(64), filler(22) + "==", marker("END", kind)])
+
+
+def segment(value):
+    return base64.urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")
+
+
+def clean(value, **options):
+    return redact(value, root="/payload", **options)
+
+
+KEY = "sk-" + filler(48)
+ID = resident_id("11010519491231002")
+SHAPED = {
+    "ours": "reach_" + filler(16, "0f") + "_" + filler(43, "a-_Z"),
+    "webhook": "whsec_" + filler(43, "aB+/3") + "=",
+    "openai": KEY,
+    "openai project": "sk-" + "proj-" + filler(100, "aB3_-x"),
+    "anthropic": "sk-" + "ant-api03-" + filler(95, "aB3_-x"),
+    "deepseek": "sk-" + filler(32, "0f"),
+    "aws": "AKIA" + filler(16, "Q7Z"),
+    "github": "ghp_" + filler(36),
+    "github fine-grained": "github_pat_" + filler(22) + "_" + filler(59),
+    "gitlab": "glpat-" + filler(20),
+    "slack": "xoxb-" + filler(12, "12") + "-" + filler(24),
+    "stripe": "sk_" + "live_" + filler(24),
+    "google": "AIza" + filler(35),
+    "hugging face": "hf_" + filler(34),
+    "alibaba": "LTAI" + filler(20),
+    "tencent": "AKID" + filler(32),
+    "npm": "npm_" + filler(36),
+    "pypi": "pypi-" + "AgE" + filler(90),
+    "sendgrid": "SG." + filler(22) + "." + filler(43),
+    "jwt": ".".join([segment({"alg": "HS256"}), segment({"sub": "1"}), filler(43)]),
+    "unsigned jwt": ".".join([segment({"alg": "none"}), segment({"sub": "1"}), ""]),
+    "private key": pem("PRIVATE KEY"),
+    "private key with CRLF": pem("RSA PRIVATE KEY", "\r\n"),
+    "private key within JSON": pem("OPENSSH PRIVATE KEY", "\\n"),
+    "pgp key": pem("PGP PRIVATE KEY BLOCK"),
+    "private key cut short": marker("BEGIN") + "\n" + filler(64) + "\n" + filler(30),
+    "resident id": ID,
+    "resident id in lower case": ID.lower(),
+    "resident id in full width": "".join(chr(ord(each) + 0xFEE0) for each in ID),
+    "resident id of a leap day": resident_id("44030420000229123"),
+}
+SECRET_NAMES = """
+    password Password PASSWORD db_password dbPassword PGPASSWORD spring.datasource.password passwd
+    password2 password_confirmation passphrase pwd userPwd DB_PASS secret client_secret appsecret
+    apiKey api_key APIKey X-API-Key OPENAI_API_KEY aws_secret_access_key privateKey SECRET_KEY_BASE
+    token access_token refreshToken id_token GITHUB_TOKEN X-Auth-Token authorization
+    Proxy-Authorization credentials 密码 登录密码 密码： 口令 密钥 API密钥 私钥 访问令牌 密碼
+""".split()  # noqa: SIM905
+ORDINARY_NAMES = """
+    max_tokens maxTokens token_count total_tokens tokens token_type tokenizer next_page_token
+    pageToken NextToken progressToken eos_token password_policy passwordHint password_hash
+    has_password idempotency_key public_key key primary_key cache_key api_key_id secretName
+    secret_ref secretary imagePullSecrets boarding_pass author authorization_url cookie
+    密码策略 密码长度 是否需要密码 令牌数 分页令牌 公钥
+""".split()  # noqa: SIM905
+KEPT = [
+    *("ORD-20240101-000123", "202401011200000001", "4200001234202401011234567890"),
+    *(resident_id("99010519491231002"), resident_id("11010519490230002"), ID[:-1] + "1"),
+    *("9" + ID, resident_id("44030420000229123") + "9", "0." + ID, "ab" + ID + "cd"),
+    "123e4567-e89b-12d3-a456-426614174000",
+    hashlib.sha256(b"").hexdigest(),
+    *("task-" + filler(40), "sk-learn-tutorial-for-beginners-2024", "pk_live_" + filler(24)),
+    *("hf_hub_download", "npm_config_registry", segment({"page": 2, "after": "x"}) + ".tar.gz"),
+    *(pem("PUBLIC KEY"), pem("CERTIFICATE")),
+    f'pem.removeprefix("{marker("BEGIN")}").removesuffix("{marker("END")}")',
+    'password = request.form["password"]',
+    "def login(user, password=None, api_key=settings.API_KEY): ...",
+    'headers = {"Authorization": f"Bearer {token}"}',
+    'curl -H "Authorization: Bearer YOUR_ACCESS_TOKEN"',
+    'f"postgres://{user}:{password}@{host}/db"',
+    *("redis://:${REDIS_PASSWORD}@cache", "https://a.test/?api_key=${KEY}&page_token=abc"),
+    *("https://a.test:8443/@me", "http://a.test:80?to=b@c.test", "ssh://git@a.test:22/b"),
+    *("http://[::1]:80,b@c.test", "见http://a.test:8080，或写信给b@c.test", "请重置您的密码。"),
+    *({"password": each} for each in (True, None, "", [], {}, "${DB_PASSWORD}", "********")),
+    {"properties": {"password": {"type": "string", "format": "password", "minLength": 8}}},
+    {"api_key": {"anyOf": [{"type": "string"}, {"type": "null"}], "title": "Api Key"}},
+    {"required": ["password"], "password": {"$ref": "#/$defs/Password"}},
+    {"secret": {"secretName": "tls", "defaultMode": 420}},
+    {"authorization": {"amount": 12, "currency": "EUR"}},
+    *({"token": " the", "logprob": -0.5}, {"token": "USDC"}, {"token": 17}),
+    *({"PWD": "/home/app"}, {"credentials": "same-origin"}, {"name": "LANG", "value": "C"}),
+    [10**40, Decimal("1.10"), 1.0, 202401011200000001],
+]
+
+
+@pytest.mark.parametrize("kind", SHAPED)
+@pytest.mark.parametrize("around", ["{}", "use {}, please", "是{}，谢谢", 'K="{}"', "a\\n{}"])
+def test_a_secret_of_a_known_shape_is_cut_out_of_its_text(kind, around):
+    redacted = clean({"note": around.format(SHAPED[kind])})
+    assert redacted.value == {"note": around.format(R)}
+    assert redacted.paths == ("/payload/note",)
+
+
+@pytest.mark.parametrize(
+    ("around", "secret"),
+    [
+        ("postgres://app:{}@db:5432/x", "hunter2"),
+        ("redis://:{}@cache, or ask a@b.test", "p@ss#1?"),
+        ("smtp://a@b.test:{}@mail", "123456"),
+        ("jdbc:mysql://db/x?user=a&password={}&ssl=true", "hunter2"),
+        ("https://a.test/?access_token={}#top", "abc.def"),
+        ("https://hooks.slack.com/services/T01/B01/{}", filler(24)),
+        ('curl -H "Authorization: Bearer {}" a.test', filler(24)),
+    ],
+)
+def test_only_the_secret_of_a_url_or_header_is_replaced(around, secret):
+    assert clean(around.format(secret)).value == around.format(R)
+
+
+@pytest.mark.parametrize("name", SECRET_NAMES)
+def test_a_value_under_a_secret_name_is_replaced(name):
+    assert clean({name: "hunter2-x"}).value == {name: R}
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"密码": 123456}, {"密码": R}),
+        ({"api_keys": ["a", None]}, {"api_keys": [R, None]}),
+        ({"password": {"old": "a", "hint": "b"}}, {"password": {"old": R, "hint": "b"}}),
+        ({"secret": {"type": "string", "value": "a"}}, {"secret": {"type": "string", "value": R}}),
+        ({"token": {"value": "a", "ttl": "1h"}}, {"token": {"value": R, "ttl": "1h"}}),
+        ({"name": "DB_PASSWORD", "value": "a"}, {"name": "DB_PASSWORD", "value": R}),
+        ({"Set-Cookie": "sid=1; Path=/"}, {"Set-Cookie": R}),
+        ([int(resident_id("44030420000229123"))], [R]),
+    ],
+)
+def test_secrets_are_found_in_numbers_lists_and_records(value, expected):
+    assert clean(value).value == expected
+
+
+@pytest.mark.parametrize("value", KEPT + [{name: "hunter2-x"} for name in ORDINARY_NAMES], ids=str)
+def test_what_only_resembles_a_secret_is_kept(value):
+    redacted = clean(value)
+    assert redacted.paths == ()
+    assert redacted.value is value
+
+
+def test_base64_data_is_kept():
+    data = random.Random(1).randbytes(2**20)
+    texts = [base64.encodebytes(data).decode(), base64.urlsafe_b64encode(data).decode(), data.hex()]
+    assert clean(texts).paths == ()
+
+
+def test_order_and_other_values_are_kept_and_paths_are_pointers():
+    value = {"z": Decimal("1.10"), "a/b~": [1.0, {"password": "x"}], "m": KEY}
+    redacted = redact(value, root="/result")
+    assert repr(redacted.value) == repr({**value, "a/b~": [1.0, {"password": R}], "m": R})
+    assert redacted.paths == ("/result/a~1b~0/1/password", "/result/m")
+
+
+def test_secrets_used_as_keys_leave_the_value_and_the_paths_and_lose_no_member():
+    redacted = clean({KEY: {"password": "x"}, ID: 2, R: 3})
+    assert list(redacted.value.values()) == [{"password": R}, 2, 3]
+    assert len(redacted.paths) == 3
+    assert KEY not in repr(redacted)
+    assert ID not in repr(redacted)
+
+
+def test_paths_are_bounded_while_everything_is_still_replaced():
+    redacted = clean({"a": {"k" * 300: KEY}, "b": [KEY] * 500})
+    assert redacted.paths == ("/payload/a", *(f"/payload/b/{index}" for index in range(99)))
+    assert KEY not in repr(redacted.value)
+
+
+@pytest.mark.parametrize(
+    ("allow", "left"),
+    [
+        ("/cards/0/token", ["/cards/1/token", "/a~1b"]),
+        ("/payload/cards/*/token", ["/a~1b"]),
+        ("/cards", ["/a~1b"]),
+        ("/a~1b", ["/cards/0/token", "/cards/1/token"]),
+        ("/payload", []),
+        ("/*", []),
+        *(
+            (miss, ["/cards/0/token", "/cards/1/token", "/a~1b"])
+            for miss in ("/result/cards", "/card", "/*/token", "/cards/0/token/deeper")
+        ),
+    ],
+)
+def test_an_allow_path_covers_what_is_beneath_it(allow, left):
+    value = {"cards": [{"token": "tok_1"}, {"token": "tok_2"}], "a/b": KEY}
+    redacted = clean(value, allow_paths=[allow])
+    assert redacted.paths == tuple("/payload" + path for path in left)
+    assert repr(redacted.value).count(R) == len(left)
+
+
+@pytest.mark.parametrize(
+    ("around", "secret"),
+    [
+        ('{"user": "a", "password":\n "%s", "max_tokens": 5}', 'two \\"words'),
+        ("{'api_key': '%s'}", "abc"),
+        ('{"body": "{\\"client_secret\\":\\"%s\\"}"}', "a\\\\nb"),
+        ('{"api_keys": [%s]}', '"a", "b"'),
+        ('{"password": "%s', "cut sho"),
+        ("login failed: user=a password=%s retry=1", "swordfish"),
+        ("error=bad&access_token=%s&x=1", "abc"),
+        ("Invalid API key: %s", "abc123"),
+        ("Authorization: Bearer %s\nHost: a", "abc"),
+        ("Cookie: %s\nHost: a", "a=1; sid=2"),
+        ("登录失败，密码：%s，请重试", "abc123"),
+        ("Incorrect key provided: %s.", KEY),
+    ],
+)
+def test_an_error_text_loses_the_values_of_secret_named_pairs(around, secret):
+    assert redact_text(around % secret) == around % R
+    assert redact_text(around % R) == around % R
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "invalid token: signature has expired",
+        "密码：不能为空",
+        '{"password": null, "max_tokens": 5, "secret": {"name": "a"}, "token": ""}',
+        "KeyError: 'password'",
+    ],
+)
+def test_an_error_text_keeps_its_explanation(text):
+    assert redact_text(text) == text
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        *("a", "1", "\\", "sk-", "eyJ", "eyJaaaaaaaaaaaa.", "://", "://a:", "@", "?a", "%20sk-"),
+        *(marker("BEGIN"), "authorization:bearer ", "token: ", 'pwd=\\"', 'cookie=["', "a ", " "),
+    ],
+)
+def test_hostile_repetition_is_scanned_to_its_end(unit):
+    """A pattern that is not linear would run into the suite's timeout on a text this long."""
+    text = "x://a:" + unit * (2**18 // len(unit)) + " " + KEY
+    assert KEY not in redact_text(text)
+
+
+def json_values(keys, leaves):
+    return st.recursive(
+        leaves,
+        lambda inner: st.lists(inner, max_size=4) | st.dictionaries(keys, inner, max_size=4),
+        max_leaves=12,
+    )
+
+
+harmless = st.one_of(
+    st.text(st.characters(exclude_characters="@="), max_size=15),
+    st.uuids().map(str),
+    st.binary(max_size=90).map(lambda data: base64.b64encode(data).decode()),
+    st.binary().map(lambda data: hashlib.sha256(data).hexdigest()),
+    st.from_regex(r"20[0-9]{16}", fullmatch=True),
+)
+numbers = st.integers(-(10**16), 10**16) | st.floats(allow_nan=False) | st.booleans() | st.none()
+
+
+@seeded
+@given(
+    json_values(
+        st.sampled_from(ORDINARY_NAMES), numbers | st.lists(harmless, max_size=3).map(" ".join)
+    )
+)
+def test_a_clean_payload_passes_unchanged(value):
+    redacted = clean(value)
+    assert redacted.paths == ()
+    assert redacted.value is value
+
+
+fragments = [*SHAPED.values(), R, "a://", "u:p@", "?password=", ":", "@", "-", ".", " ", "1", "/"]
+mixtures = st.lists(st.sampled_from(fragments), max_size=5).map("".join)
+names = st.sampled_from(["password", "token", "name", "value", "type", "a"])
+
+
+@seeded
+@given(json_values(names | mixtures, numbers | names | mixtures))
+def test_redacting_changes_no_input_and_a_second_pass_finds_nothing(value):
+    before = copy.deepcopy(value)
+    once = clean(value)
+    assert value == before
+    assert bool(once.paths) == (once.value != value)
+    assert clean(once.value).paths == ()
