@@ -1,6 +1,7 @@
 """Starts the operator. It keeps nothing that the cluster does not, so it may stop at any point."""
 
 import asyncio
+import gc
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,8 @@ def run(settings: OperatorSettings) -> None:
     logs.configure(settings.log_level)
     # The API server stores JSON nested 10,000 deep, and one such object must not break every list.
     sys.setrecursionlimit(11_000)
+    # At the default of 700, parsing a list sets off one full collection after another.
+    gc.set_threshold(20_000)
     try:
         asyncio.run(_until_signalled(settings))
     except (KubeError, OSError) as error:

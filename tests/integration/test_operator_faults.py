@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from agent_reach.kube.kinds import AGENT, CAPABILITY, CONFIG_MAP, EVENT, SECRET
 from agent_reach_cli.local.children import free_port
 from support import processes
-from support.operated import Installation, ProbeTarget
+from support.operated import OPERATOR_RULES, Installation, ProbeTarget
 from support.polling import eventually
 from support.proxy import TcpProxy
 
@@ -44,6 +44,12 @@ async def versions(site):
         for kind in (AGENT, CAPABILITY, CONFIG_MAP, EVENT)
         for each in await site.kube.list(kind)
     }
+
+
+async def add_agents_one_by_one(site, target, count):
+    for number in range(count):
+        await site.agent(f"agent-{number}", target.url)
+        await site.route(f"agent-{number}")
 
 
 async def test_a_settled_cluster_gets_no_writes_even_across_a_restart(site, target):
@@ -85,9 +91,7 @@ async def test_a_settled_cluster_gets_no_writes_even_across_a_restart(site, targ
 async def test_changes_arrive_by_watch_and_not_by_listing_again(site, target):
     await site.start()
     before = await requests_served(site, {"LIST"}, {"agents"})
-    for number in range(10):
-        await site.agent(f"agent-{number}", target.url)
-        await site.route(f"agent-{number}")
+    await add_agents_one_by_one(site, target, 10)
     assert await requests_served(site, {"LIST"}, {"agents"}) - before < 5
 
 
@@ -136,6 +140,26 @@ async def test_the_operator_outlives_an_api_server_restart_and_flaps_nothing(sit
     assert await site.kube.get(AGENT, "by-service") == before
     await site.pods("pods", {"192.0.2.1": False})
     await site.route("by-service", "NoReadyEndpoints", timeout=30)
+
+
+async def test_with_too_few_rights_the_operator_says_so_and_works_by_its_timer(site, target):
+    rules = [
+        rule | {"verbs": [verb for verb in rule["verbs"] if verb != "watch"]}
+        for rule in OPERATOR_RULES
+        if rule["resources"] != ["secrets"]
+    ]
+    await site.agent("goes", target.url)
+    await site.agent("secretive", target.url, credentials={"secretName": "token"})
+    await site.start(rules=rules)
+    await site.kube.delete(AGENT, "goes")
+    await site.unrouted("goes")
+    await site.route("secretive", "SecretForbidden")
+    await eventually(lambda: site.metric("reach_operator_errors_total", worker="kopf"), timeout=30)
+
+    before = await requests_served(site, {"LIST"}, {"agents"})
+    await site.grant(site.kube.namespace, OPERATOR_RULES)
+    await add_agents_one_by_one(site, target, 15)
+    assert await requests_served(site, {"LIST"}, {"agents"}) - before < 8
 
 
 async def test_a_table_past_1_mib_is_refused_loudly_and_the_last_one_stays(site, target):

@@ -93,10 +93,18 @@ async def _operate(
         )
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf would deep-copy every object for a comparison that only its other handlers use."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # It would need to list CRDs and namespaces.
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.process.ultimate_exiting_timeout = None  # It would kill the process after a restart.
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = WATCH_SECONDS + 5
