@@ -127,7 +127,8 @@ class Membership:
                 self._has_held_lease.set()
                 self._changed()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._renew_now.wait(), interval)
+                async with asyncio.timeout(interval):
+                    await self._renew_now.wait()
 
     async def _renew(self, timeout: float) -> None:
         if self._lease is not None:
