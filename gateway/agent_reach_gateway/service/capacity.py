@@ -130,7 +130,7 @@ class Capacity:
             self._open.add(old.admission.source, -1, -old.stored.size)
         else:
             self._arrivals += 1
-        if new:
+        if new and not new.settled:
             self._open.add(new.admission.source, 1, new.stored.size)
-        elif old:
-            self._settled_since_report.add(old.admission.source, 1, old.stored.size)
+        elif last := new or old:
+            self._settled_since_report.add(last.admission.source, 1, last.stored.size)

@@ -18,7 +18,7 @@ from agent_reach_gateway.service.background import Background
 from agent_reach_gateway.store.interface import StoreUnavailable, TaskStore
 
 Listener = Callable[[Task | None, Task | None], None]
-"""Takes the old and the new copy. None stands for a task that is not in the set."""
+"""Takes the old and the new copy. A task leaves as its settled copy, or as None if we lack that."""
 
 _RECHECK_PAUSE_S = 0.5
 
@@ -139,7 +139,7 @@ class OpenTasks:
         self._departed[uid] = max(task.revision, self._departed.get(uid, -1))
         known = self._tasks.get(task.id)
         if known and known.stored.uid == uid and known.revision <= task.revision:
-            self._drop(known)
+            self._drop(known, task if task.settled else None)
 
     def _deleted(self, task: Task) -> None:
         for watch in self._watches.get(task.id, ()):
@@ -148,9 +148,9 @@ class OpenTasks:
                 watch.wake.set()
         self._depart(self.newest(task))
 
-    def _drop(self, task: Task) -> None:
+    def _drop(self, task: Task, settled: Task | None = None) -> None:
         del self._tasks[task.id]
-        self._notify(task, None)
+        self._notify(task, settled)
         self._recheck(task.id)
 
     def _notify(self, old: Task | None, new: Task | None) -> None:

@@ -33,7 +33,7 @@ class Runner:
         self._idle.set()
 
     def task_changed(self, _: Task | None, task: Task | None) -> None:
-        if task and self._started:
+        if task and not task.settled and self._started:
             self._consider(task)
 
     def room_at(self, agent: str) -> None:
