@@ -39,12 +39,14 @@ class Clean:
 def vet_payload(text: str, rules: Rules) -> Clean:
     value = jsontext.loads(text)
     if rules.schema and (violation := rules.schema.violation(value)):
+        # Both can hold a property's name, and a name can be a secret.
+        path, message = redact_text(violation.path), redact_text(violation.message)
         raise Refusal(
             "input_invalid",
-            f"payload{violation.path} fails the capability's inputSchema: {violation.message}. "
+            f"payload{path} fails the capability's inputSchema: {message}. "
             "GET /v1/capabilities/{id} shows the schema.",
             field="payload",
-            path=violation.path,
+            path=path,
         )
     return _redacted(value, text, "/payload", rules.sensitive)
 

@@ -104,7 +104,11 @@ class Admitter:
         task = Task(id=task_id, admission=admission, updated_at=accepted_at)
         choice.permitted(registry, task)
         await self._check_reply_to(task)
-        clean = await _vet_payload(request, contract)
+        clean = await off_loop_if_large(
+            len(request.submission.payload),
+            lambda: _vet_payload(request, contract),
+            or_schema=contract.spec.input_schema,
+        )
         return replace(
             task,
             admission=replace(admission, redactions=clean.redactions),
@@ -171,7 +175,7 @@ def _deadline(
     return max(min(limits), start).astimezone(start.tzinfo)
 
 
-async def _vet_payload(request: Request, contract: Contract) -> values.Clean:
+def _vet_payload(request: Request, contract: Contract) -> values.Clean:
     try:
         schema = None if request.was_redacted else contract.input_schema
     except InvalidSchema as error:
@@ -180,5 +184,5 @@ async def _vet_payload(request: Request, contract: Contract) -> values.Clean:
             f"This gateway cannot apply the schema of {contract.id}, which the operator accepted: "
             f"{error}. Run the same release of both.",
         ) from error
-    payload, rules = request.submission.payload, values.Rules(schema, contract.spec.sensitive_data)
-    return await off_loop_if_large(len(payload), lambda: values.vet_payload(payload, rules))
+    rules = values.Rules(schema, contract.spec.sensitive_data)
+    return values.vet_payload(request.submission.payload, rules)

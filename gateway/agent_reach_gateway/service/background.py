@@ -19,8 +19,9 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
-    return work() if size <= _INLINE_UP_TO else await asyncio.to_thread(work)
+async def off_loop_if_large(size: int, work: Callable[[], T], *, or_schema: object = None) -> T:
+    """A schema can be slow to compile or to apply, however small the value."""
+    return await asyncio.to_thread(work) if or_schema or size > _INLINE_UP_TO else work()
 
 
 class Background:

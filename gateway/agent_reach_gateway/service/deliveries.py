@@ -31,6 +31,7 @@ from agent_reach_gateway.outbound.envelope import EnvelopeAdapter
 from agent_reach_gateway.outbound.http import HttpAdapter
 from agent_reach_gateway.outbound.transport import LISTEN_AFTER_END_S
 from agent_reach_gateway.routing.feed import RouteFeed
+from agent_reach_gateway.routing.registry import Contract
 from agent_reach_gateway.service.background import Background, now, off_loop_if_large
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
@@ -177,21 +178,16 @@ class Deliveries:
             case Oversized():
                 outcome: on.Outcome = values.result_too_large()
             case Answered(answer, size, status):
-                rules = self._result_rules(attempt)
+                contract = self.routes.registry.contracts.get(attempt.to.contract)
                 outcome = await off_loop_if_large(
-                    size, lambda: values.vet_answer(answer, rules, status)
+                    size,
+                    lambda: values.vet_answer(answer, _result_rules(contract), status),
+                    or_schema=contract and contract.spec.output_schema,
                 )
             case _:
                 outcome = reply
         elsewhere = isinstance(outcome, on.NotDelivered) and self.dispatcher.can_fail_over(task)
         return on.AttemptEnded(attempt.number, values.scrub(outcome), random.random(), elsewhere)
-
-    def _result_rules(self, attempt: Attempt) -> values.Rules:
-        """If the Capability has gone meanwhile, the result is still redacted and kept."""
-        if contract := self.routes.registry.contracts.get(attempt.to.contract):
-            with suppress(InvalidSchema):
-                return values.Rules(contract.output_schema, contract.spec.sensitive_data)
-        return values.Rules()
 
     async def _commit(self, task: Task, event: on.Event) -> Task:
         try:
@@ -213,3 +209,11 @@ class Deliveries:
             except StoreUnavailable:
                 await asyncio.sleep(random.uniform(0.2, 1))
         log.error("outcome_lost", task_id=watch.task.id, trace_id=watch.task.admission.trace_id)
+
+
+def _result_rules(contract: Contract | None) -> values.Rules:
+    """If the Capability has gone meanwhile, the result is still redacted and kept."""
+    if contract:
+        with suppress(InvalidSchema):
+            return values.Rules(contract.output_schema, contract.spec.sensitive_data)
+    return values.Rules()
