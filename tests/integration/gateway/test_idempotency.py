@@ -1,0 +1,111 @@
+"""One key, one task."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from agent_reach.kube import kinds
+from support.agents import acknowledge, status
+from support.mesh import unique
+from support.polling import eventually
+
+
+async def until_window_is_over(receipt):
+    end = datetime.fromisoformat(receipt["created_at"]) + timedelta(seconds=1)
+    await eventually(lambda: datetime.now(UTC) > end)
+
+
+async def race(mesh, target, **envelope):
+    return await asyncio.gather(*(each.send(target, **envelope) for each in mesh.replicas * 10))
+
+
+async def test_a_key_sent_at_once_to_both_replicas_gives_one_task_and_one_delivery(mesh):
+    agent = await mesh.agent()
+
+    receipts = await race(mesh, agent.target, idempotency_key=unique(), payload=1)
+
+    assert len({receipt["task_id"] for receipt in receipts}) == 1
+    assert {receipt["result"] for receipt in receipts} == {1}
+    assert len(agent.calls) == 1
+
+
+async def test_the_header_is_the_same_key_and_key_order_is_the_same_payload(mesh):
+    agent, key = await mesh.agent(), unique("退款")
+
+    first = await mesh.gateway.send(agent.target, idempotency_key=key, payload={"a": 1, "b": 2})
+    headers = {"Idempotency-Key": f'"{key}"'}
+    second = await mesh.other.send(agent.target, headers=headers, payload={"b": 2, "a": 1})
+    both = await mesh.other.submit(agent.target, headers=headers, idempotency_key="another")
+
+    assert first["task_id"] == second["task_id"]
+    assert both.refusal == (422, "request_invalid")
+
+
+async def test_a_key_with_another_payload_or_target_is_refused(mesh):
+    agent, another, key = await mesh.agent(), await mesh.agent(), unique()
+    first = await mesh.gateway.send(agent.target, idempotency_key=key, payload=100)
+
+    for target, payload in [(agent.target, 200), (another.target, 100)]:
+        reply = await mesh.other.submit(target, idempotency_key=key, payload=payload)
+        assert reply.refusal == (409, "idempotency_conflict")
+        assert reply["task_id"] == first["task_id"]
+    assert (len(agent.calls), len(another.calls)) == (1, 0)
+
+
+async def test_two_sources_with_one_key_are_two_tasks_with_two_keys_at_the_agent(mesh):
+    agent, key = await mesh.agent(), unique()
+
+    for source in ("shop", "billing"):
+        await mesh.gateway.send(agent.target, idempotency_key=key, source=source)
+
+    keys = [call.json["idempotency_key"] for call in agent.calls]
+    assert len(set(keys)) == 2
+    assert keys == [call.headers["Idempotency-Key"] for call in agent.calls]
+
+
+async def test_an_existing_task_is_returned_although_a_new_one_would_be_refused(mesh):
+    agent, key = await mesh.agent(), unique()
+    first = await mesh.gateway.send(agent.target, idempotency_key=key)
+    await mesh.kube.delete(kinds.AGENT, agent.name)
+
+    async def is_gone():
+        return (await mesh.other.get(f"/v1/agents/{agent.name}")).status == 404
+
+    await eventually(is_gone)
+    assert await mesh.other.send(agent.target, idempotency_key=key) == first
+
+
+async def test_after_its_window_a_key_makes_one_new_task_and_the_old_one_stays(mesh):
+    agent = await mesh.agent(lambda _: status(400))
+    fields = {"idempotency_key": unique(), "idempotency_window_s": 1}
+    first = await mesh.gateway.send(agent.target, **fields)
+    await until_window_is_over(first)
+    second = await mesh.other.send(agent.target, **fields, payload="changed")
+    await until_window_is_over(second)
+
+    third = await race(mesh, agent.target, **fields | {"idempotency_window_s": 600})
+
+    assert len({receipt["task_id"] for receipt in [first, second, *third]}) == 3
+    assert len(agent.calls) == 3
+    assert (await mesh.gateway.receipt(first["task_id"]))["error"] == first["error"]
+    # The first Task is the key's record, so it must outlast the newest window.
+    kept_until = (await mesh.kube.get(kinds.TASK, first["task_id"]))["status"]["keyExpiresAt"]
+    assert datetime.fromisoformat(kept_until) > datetime.now(UTC) + timedelta(seconds=500)
+
+
+async def test_a_task_that_is_still_open_keeps_its_key_past_the_window(mesh):
+    agent = await mesh.agent(acknowledge)
+    fields = {"idempotency_key": unique(), "idempotency_window_s": 1}
+    first = await mesh.gateway.submit(agent.target, **fields)
+    await until_window_is_over(first)
+
+    assert await mesh.other.start(agent.target, **fields) == first["task_id"]
+
+
+async def test_a_capability_can_require_a_key_and_its_window_cannot_be_lengthened(mesh):
+    agent = await mesh.agent(contract={"idempotency": {"required": True, "window": "1m"}})
+
+    keyless = await mesh.gateway.submit(agent.target)
+    longer = await mesh.gateway.submit(agent.target, idempotency_key="k", idempotency_window_s=61)
+
+    assert (keyless.status, keyless["field"]) == (422, "idempotency_key")
+    assert (longer.status, longer["field"]) == (422, "idempotency_window_s")

@@ -1,0 +1,86 @@
+"""Tasks that people write."""
+
+import asyncio
+import json
+
+import pytest
+
+from agent_reach.kube import kinds
+from support.agents import acknowledge, succeed
+from support.mesh import unique
+from support.polling import eventually
+
+
+def manifest(kind, name, spec):
+    head = {"apiVersion": "agentreach.dev/v1alpha1", "kind": kind, "metadata": {"name": name}}
+    return json.dumps(head | {"spec": spec}, ensure_ascii=False)
+
+
+async def test_a_task_applied_together_with_its_agent_runs(mesh):
+    stub, name = await mesh.stub(), unique()
+    task = manifest("Task", name, {"target": f"agent://{name}", "payload": {"问": [1, None]}})
+    agent = manifest("Agent", name, {"endpoint": {"url": stub.url}})
+
+    await mesh.kubectl("apply", "-f", "-", stdin=f"{task}\n{agent}")
+    waited = await mesh.kubectl("wait", f"rtask/{name}", "--for=condition=Succeeded")
+
+    assert waited.returncode == 0, waited.stderr
+    receipt = await mesh.gateway.receipt(name)
+    assert (receipt["source"], receipt["result"]) == ("kubectl", {"问": [1, None]})
+    assert receipt["retained_until"] is None
+    assert len(stub.calls) == 1
+    assert "Succeeded" in (await mesh.kubectl("get", "rtask", name)).stdout
+
+
+async def test_a_250_kb_task_runs(mesh):
+    agent = await mesh.agent(lambda call: succeed(call.json["payload"].upper()))
+
+    name = await mesh.write_task(target=agent.target, payload="x" * 250_000)
+
+    assert (await mesh.gateway.final(name))["result"] == "X" * 250_000
+
+
+@pytest.mark.parametrize(
+    ("spec", "code"),
+    [
+        ({"payload": {"n": "one"}}, "input_invalid"),
+        ({"payload": "x" * 300_000}, "payload_too_large"),
+        ({"target": " "}, "request_invalid"),
+        ({"encodedPayload": "{}"}, "request_invalid"),
+        ({"target": "router://capability/absent"}, "capability_not_found"),
+    ],
+)
+async def test_a_refusal_becomes_a_failed_task(mesh, spec, code):
+    schema = {"properties": {"n": {"type": "integer"}}}
+    agent = await mesh.agent(contract={"inputSchema": schema})
+
+    name = await mesh.write_task(**{"target": agent.target} | spec)
+
+    receipt = await mesh.other.final(name)
+    assert (receipt["state"], receipt["error"]["code"]) == ("failed", code)
+    assert (await mesh.kube.get(kinds.TASK, name))["status"]["error"]["code"] == code
+    assert not agent.calls
+
+
+async def test_of_several_tasks_written_with_one_key_one_runs(mesh):
+    agent = await mesh.agent()
+    key = unique()
+
+    writes = (mesh.write_task(target=agent.target, idempotencyKey=key) for _ in range(3))
+    receipts = [await mesh.gateway.final(name) for name in await asyncio.gather(*writes)]
+
+    codes = sorted(receipt["error"]["code"] if receipt["error"] else "" for receipt in receipts)
+    assert codes == ["", "idempotency_conflict", "idempotency_conflict"]
+    assert len(agent.calls) == 1
+
+
+async def test_deleting_an_open_task_tells_its_agent_and_cancels_its_child(mesh):
+    agent, helper = await mesh.agent(acknowledge), await mesh.agent(acknowledge)
+    name = await mesh.write_task(target=agent.target)
+    await agent.call()
+    child = await mesh.other.start(helper.target, parent_id=name)
+
+    await mesh.kube.delete(kinds.TASK, name)
+
+    assert (await eventually(lambda: agent.cancellations))[0].path == f"/{name}?state=cancelled"
+    assert (await mesh.gateway.final(child))["state"] == "cancelled"

@@ -1,0 +1,121 @@
+"""What the gateway tells about agents, capabilities, tasks and itself."""
+
+import asyncio
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from agent_reach.kube import kinds
+from agent_reach.kube.client import field_selector
+from support.agents import acknowledge, status
+from support.mesh import unique
+
+
+async def test_the_registry_shows_agents_and_their_contracts(mesh):
+    schema = {"$defs": {"n": {"type": "integer"}}, "properties": {"a": {"$ref": "#/$defs/n"}}}
+    contract = {"inputSchema": schema, "description": "Adds", "timeout": "1m 30s"}
+    agent = await mesh.agent(contract=contract, displayName="加法")
+
+    entry = (await mesh.gateway.get(f"/v1/agents/{agent.name}")).json
+    capability = (await mesh.gateway.get(f"/v1/capabilities/{agent.name}")).json
+
+    assert (entry["display_name"], entry["capabilities"]) == ("加法", [agent.name])
+    assert (capability["input_schema"], capability["timeout_ms"]) == (schema, 90_000)
+    assert (capability["ready"], capability["agents"]) == (True, [agent.name])
+    assert entry in (await mesh.gateway.get("/v1/agents"))["items"]
+    assert capability in (await mesh.gateway.get("/v1/capabilities"))["items"]
+    assert (await mesh.gateway.get("/v1/agents/absent")).refusal == (404, "agent_not_found")
+
+
+async def test_tasks_are_listed_newest_first_by_any_filter(mesh):
+    good, bad = await mesh.agent(), await mesh.agent(lambda _: status(400))
+    slow = await mesh.agent(acknowledge)
+    source, trace = unique("a,b=c\\d"), unique("trace")
+    done = (await mesh.gateway.send(good.target, source=source, idempotency_key="订单 1"))[
+        "task_id"
+    ]
+    failed = (await mesh.gateway.send(bad.target, source=source, trace_id=trace))["task_id"]
+    running = await mesh.gateway.start(slow.target, source=source)
+
+    async def ids(**filters):
+        return await mesh.gateway.ids(source=source, **filters)
+
+    assert await ids() == [running, failed, done]
+    assert await ids(state="running") == await ids(agent=slow.name) == [running]
+    assert await ids(state="Succeeded") == await ids(idempotency_key="订单 1") == [done]
+    assert await ids(code="agent_error") == await ids(trace_id=trace) == [failed]
+    assert await ids(capability=bad.name) == [failed]
+    assert await ids(dead_letter="true") == []
+    assert await ids(since="10m") == [running, failed, done]
+    assert await ids(since=(datetime.now(UTC) + timedelta(hours=1)).isoformat()) == []
+    misspelt = await mesh.gateway.get("/v1/tasks", stat="failed")
+    assert (misspelt.refusal, misspelt["suggestion"]) == ((422, "request_invalid"), "state")
+
+
+async def test_pages_hold_every_task_once_while_more_arrive(mesh):
+    agent = await mesh.agent()
+    sent = await asyncio.gather(*(mesh.gateway.send(agent.target) for _ in range(7)))
+
+    seen, cursor = [], {}
+    for _ in range(3):
+        page = await mesh.gateway.get("/v1/tasks", agent=agent.name, limit=3, **cursor)
+        seen += [item["task_id"] for item in page["items"]]
+        cursor = {"cursor": page["next"]}
+        await mesh.gateway.send(agent.target)
+
+    assert sorted(seen) == sorted(receipt["task_id"] for receipt in sent)
+    assert page["next"] is None
+
+
+async def test_a_quick_task_costs_two_writes(mesh):
+    agent = await mesh.agent()
+
+    async def quick_task():
+        """On a busy machine a task may not be quick, and then rightly costs a third."""
+        for _ in range(50):
+            version = (await mesh.kube.get(kinds.AGENT, agent.name))["metadata"]["resourceVersion"]
+            receipt = await mesh.gateway.send(agent.target, idempotency_key=unique())
+            start, end = (
+                datetime.fromisoformat(receipt[f"{at}_at"]) for at in ("created", "finished")
+            )
+            if end - start < timedelta(milliseconds=200):
+                return version, receipt["task_id"]
+        raise AssertionError("no task was quick")
+
+    version, task_id = await quick_task()
+    await mesh.kube.delete(kinds.TASK, task_id)
+
+    query = {
+        "resourceVersion": version,
+        "fieldSelector": field_selector({"metadata.name": task_id}),
+    }
+    changes = []
+    async with aclosing(
+        mesh.kube.watch(kinds.TASK, namespace=None, query=query, seconds=10)
+    ) as watch:
+        async for change, _ in watch:
+            changes.append(change)
+            if change == "DELETED":
+                break
+    assert changes == ["ADDED", "MODIFIED", "DELETED"]
+
+
+async def test_metrics_count_tasks_by_capability_and_state(mesh):
+    agent = await mesh.agent()
+    await mesh.gateway.send(agent.target)
+
+    families = text_string_to_metric_families((await mesh.gateway.get("/metrics")).text)
+
+    samples = [sample for family in families for sample in family.samples]
+    labels = {"capability": agent.name, "state": "succeeded"}
+    assert [s.value for s in samples if (s.name, s.labels) == ("reach_tasks_total", labels)] == [1]
+
+
+async def test_the_openapi_document_describes_the_envelope_and_refusals(mesh):
+    document = (await mesh.gateway.get("/openapi.json")).json
+
+    submit = document["paths"]["/v1/tasks"]["post"]
+    envelope = submit["requestBody"]["content"]["application/json"]["schema"]["$ref"].split("/")[-1]
+    assert document["components"]["schemas"][envelope]["required"] == ["target"]
+    assert set(submit["responses"]) == {"200", "202", "default"}

@@ -1,0 +1,155 @@
+"""The lifecycle's invariants, under any order of events, stale and repeated ones included."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from agent_reach.wire import Failure, State
+from agent_reach_gateway.lifecycle import events as on
+from agent_reach_gateway.lifecycle.machine import apply
+from agent_reach_gateway.lifecycle.task import Policy, Waiting
+from agent_reach_gateway.store.record import read_record, write_record
+from support.tasks import START, destination, new_task
+
+REPLICAS = st.sampled_from(["one", "two"])
+AGENTS = st.sampled_from(["a", "b"])
+NUMBERS = st.integers(0, 4)
+SPANS = st.sampled_from([0, 0, 0.01, 0.5, 2, 59.99, 100]).map(lambda s: timedelta(seconds=s))
+FAILURES = st.builds(Failure, code=st.just("agent_error"), message=st.sampled_from("xy"))
+OUTCOMES = st.one_of(
+    st.builds(on.NotDelivered, st.just("busy"), st.none() | SPANS),
+    st.builds(on.OutcomeUnknown, st.just("broke")),
+    st.builds(on.Succeeded, st.sampled_from(["1", "2"])),
+    st.builds(on.Failed, FAILURES, st.sampled_from(["none", "unknown", "applied"])),
+)
+OTHER_EVENTS = st.one_of(
+    st.builds(on.AttemptEnded, NUMBERS, OUTCOMES, st.floats(0, 0.99), st.booleans()),
+    st.builds(on.AttemptAbandoned, NUMBERS, st.none(), st.just("silent")),
+    st.builds(on.AttemptWithdrawn, NUMBERS.map(str)),
+    st.builds(on.Heard, NUMBERS),
+    st.builds(on.Queued, REPLICAS, st.builds(Waiting, agent=AGENTS), st.none() | REPLICAS),
+    st.builds(on.Adopted, st.none() | REPLICAS, REPLICAS),
+    st.builds(on.Released, REPLICAS),
+    st.builds(on.Cancelled, st.sampled_from("xy")),
+    st.builds(on.Refused, FAILURES),
+    st.builds(on.NoticesSent, st.tuples(NUMBERS)),
+    st.builds(on.CallbackFailed, NUMBERS, st.just("down"), st.none() | SPANS),
+    st.builds(on.Delegated, st.sampled_from("xy"), st.booleans()),
+    st.sampled_from(
+        [
+            *(on.Expired(), on.Published(), on.CalledBack(), on.CallbackReplayed()),
+            *(on.Discarded(), on.Replayed("again"), on.KeyPassed(None, "next", START)),
+        ]
+    ),
+)
+
+
+class Lifecycle(RuleBasedStateMachine):
+    @initialize(
+        rule=st.sampled_from([None, "Never", "SameAgent", "AnyAgent"]),
+        max_attempts=st.sampled_from([1, 3, 4]),
+        delay=st.sampled_from([0, 0, 1]),
+        reply_to=st.sampled_from([None, "agent://caller"]),
+    )
+    def accept(self, rule, max_attempts, delay, reply_to):
+        policy = Policy(
+            max_attempts=max_attempts,
+            base_delay=timedelta(seconds=delay),
+            on_unknown_outcome=rule,
+            keep_success=timedelta(hours=1),
+            keep_failure=timedelta(days=7),
+        )
+        self.task = new_task(policy=policy, reply_to=reply_to)
+        self.now = START
+        self.permits = 0
+        self.doubts = []  # The attempts whose outcome has ever been unknown.
+
+    @rule(span=SPANS)
+    def time_passes(self, span):
+        self.now += span
+
+    @rule(by=REPLICAS, agent=AGENTS, protocol=st.sampled_from(["Envelope", "HTTP"]))
+    def a_replica_opens_an_attempt(self, by, agent, protocol):
+        self.permits += 1
+        before = self.task
+        self.happen(on.AttemptOpened(by, str(self.permits), destination(agent, protocol)))
+        if len(self.task.attempts) > len(before.attempts):
+            self.check_that_it_was_allowed(before, by, agent)
+
+    @rule(agent=AGENTS, outcome=OUTCOMES, fail_over=st.booleans())
+    def the_owner_makes_a_whole_attempt(self, agent, outcome, fail_over):
+        self.a_replica_opens_an_attempt(self.task.owner or "one", agent, "Envelope")
+        self.happen(on.AttemptEnded(len(self.task.attempts), outcome, can_fail_over=fail_over))
+
+    @rule(event=OTHER_EVENTS)
+    def happen(self, event):
+        before = self.task
+        after = self.task = apply(before, event, self.now)
+        self.doubts += [a for a in after.attempts if a.outcome == "outcome_unknown"]
+
+        assert after is before or after.revision == before.revision + 1
+        assert apply(after, event, self.now) is after, "a repeated event changed the task"
+        assert after.admission == before.admission
+        if before.final:
+            ending = ("state", "result", "error", "finished_at")
+            assert [getattr(after, f) for f in ending] == [getattr(before, f) for f in ending]
+            assert len(after.attempts) == len(before.attempts)
+        elif after.final and after.admission.envelope.reply_to:
+            assert not after.settled, "the callback was not stored with the ending"
+        if before.effect == "applied":
+            assert after.effect == "applied"
+        if before.late_result:
+            assert after.late_result == before.late_result
+
+    def check_that_it_was_allowed(self, before, by, agent):
+        assert before.owner == by
+        assert (before.not_before or self.now) <= self.now < before.admission.deadline
+        for doubt in self.doubts:
+            default = "SameAgent" if doubt.to.protocol == "Envelope" else "Never"
+            rule = before.admission.policy.on_unknown_outcome or default
+            assert rule != "Never"
+            assert rule == "AnyAgent" or agent == doubt.to.agent
+
+    @invariant()
+    def attempts_are_bounded_and_only_the_last_can_be_open(self):
+        attempts = self.task.attempts
+        assert len(attempts) <= self.task.admission.policy.max_attempts
+        assert [attempt.number for attempt in attempts] == list(range(1, len(attempts) + 1))
+        assert all(attempt.outcome for attempt in attempts[:-1])
+        assert (self.task.open_attempt is not None) == (self.task.state is State.RUNNING)
+
+    @invariant()
+    def the_receipt_agrees_with_itself(self):
+        task = self.task
+        succeeded = task.state is State.SUCCEEDED
+        assert (task.result is not None) == succeeded
+        assert (task.error is not None) == (task.final and not succeeded)
+        assert (task.retained_until is not None) == task.final
+        assert task.final or not (task.dead_letter or task.notices or task.callback or task.late)
+        if succeeded or task.late_result:
+            assert task.effect == "applied"
+        if task.effect == "none":
+            assert all(a.outcome in ("answered", "not_delivered") for a in task.attempts)
+
+    @invariant()
+    def it_can_always_be_brought_to_an_end(self):
+        task = apply(self.task, on.Expired(), max(self.now, self.task.admission.deadline))
+        assert task.final
+        for event in (on.NoticesSent(task.notices), on.CalledBack()):
+            task = apply(task, event, self.now)
+        assert task.settled
+
+    @invariant()
+    def its_record_reads_back_whole(self):
+        task = self.task
+        apart = {
+            name: getattr(task, name) for name in ("payload", "result", "late_result", "stored")
+        }
+        assert replace(read_record(write_record(task)), **apart) == task
+
+
+TestLifecycle = Lifecycle.TestCase
+TestLifecycle.settings = settings(max_examples=300, stateful_step_count=25, derandomize=True)
