@@ -25,7 +25,7 @@ log = structlog.get_logger()
 def run(settings: OperatorSettings) -> None:
     """Returns on SIGTERM or SIGINT. Exits with status 1 if it cannot start, or a worker dies."""
     logs.configure(settings.log_level)
-    # The API server stores JSON nested 10,000 deep, and one such object must not break every list.
+    # kopf decodes its own watches, and the API server stores JSON nested 10,000 deep.
     sys.setrecursionlimit(11_000)
     # At the default of 700, parsing a list sets off one full collection after another.
     gc.set_threshold(20_000)

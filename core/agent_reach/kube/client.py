@@ -11,6 +11,7 @@ import msgspec
 
 from agent_reach import __version__
 from agent_reach.kube.credentials import Access, load_access
+from agent_reach.kube.decoding import decode
 from agent_reach.kube.errors import NotFound, Unavailable, Uncertain, error_for
 from agent_reach.kube.kinds import Kind
 
@@ -150,7 +151,7 @@ class Kube:
             unfinished = b""
             async for chunk in response.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for event in map(msgspec.json.decode, lines):
+                for event in map(decode, lines):
                     if event["type"] == "ERROR":
                         raise error_for(event["object"]["code"], event["object"]["message"])
                     yield event["type"], event["object"]
@@ -164,7 +165,7 @@ class Kube:
 
     async def _call(self, method: str, path: str, **options: Any) -> Object:
         async with self._open(method, path, **options) as response:
-            return msgspec.json.decode(await response.read(), type=Object)
+            return decode(await response.read())
 
     @asynccontextmanager
     async def _open(

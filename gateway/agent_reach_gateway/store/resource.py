@@ -142,7 +142,10 @@ def _payload(task: Task, spec: Object, status: Object) -> str:
 
 
 def _draft(spec: Object) -> str:
-    return jsontext.dumps({to_snake(name): value for name, value in spec.items()})
+    try:
+        return jsontext.dumps({to_snake(name): value for name, value in spec.items()})
+    except RecursionError:
+        return "[" * 1000  # It could just be read but not written: admission refuses it for depth.
 
 
 def _hand_written(metadata: Object, spec: Object) -> Task:

@@ -62,6 +62,19 @@ async def test_a_refusal_becomes_a_failed_task(mesh, spec, code):
     assert not agent.calls
 
 
+@pytest.mark.parametrize("depth", [100, 970, 9000])
+async def test_a_task_nested_past_the_limit_fails_and_harms_no_other(mesh, depth):
+    agent, name = await mesh.agent(), unique()
+    deep = manifest("Task", name, {"target": agent.target, "payload": "?"})
+
+    await mesh.kubectl(
+        "create", "-f-", stdin=deep.replace('"?"', "[" * depth + '"]"' + "]" * depth)
+    )
+
+    assert (await mesh.gateway.final(name))["error"]["code"] == "payload_too_large"
+    assert (await mesh.other.send(agent.target))["state"] == "succeeded"
+
+
 async def test_of_several_tasks_written_with_one_key_one_runs(mesh):
     agent = await mesh.agent()
     key = unique()
