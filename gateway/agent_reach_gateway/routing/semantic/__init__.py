@@ -1,0 +1,1 @@
+"""Scoring a request in words against what capabilities say about themselves."""
