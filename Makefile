@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format crds lock
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' core/agent_reach/__init__.py)
+IMAGE ?= agent-reach:$(VERSION)
+BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell $(tool) info >/dev/null 2>&1 && echo $(tool))))
+# The build sees these variables where they are set.
+BUILD_ARGS := BASE PIP_INDEX_URL HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy
+comma := ,
+
+.PHONY: demo test lint format chaos bench-burst bench-routing crds lock image e2e
 
 demo: $(READY) ## Run the story on a local control plane
 	$(BIN)/reach demo
@@ -20,8 +27,25 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+chaos: $(READY) ## 2,000 tasks under faults, once for each of SEEDS
+	PYTHONPATH=tests $(BIN)/python -m chaos.main $(SEEDS)
+
+bench-burst: $(READY) ## 5,100 tasks at once, and the time that a takeover needs
+	PYTHONPATH=tests $(BIN)/python -m bench.burst
+
+bench-routing: $(READY) ## Routing by meaning, on the suites in SUITES
+	PYTHONPATH=tests $(BIN)/python -m bench.routing $(SUITES) $(GATEWAY_FLAGS)
+
 crds: $(READY) ## Regenerate crds/ from the models
 	$(BIN)/reach crds --output-dir crds
+
+image: ## Build $(IMAGE) with docker, podman or buildah
+	$(or $(BUILDER),$(error Found no working docker, podman or buildah; install one, or set BUILDER)) \
+		build --tag $(IMAGE) $(foreach name,$(BUILD_ARGS),$(if $($(name)),--build-arg $(name))) \
+		$(if $(SSL_CERT_FILE),--secret id=ca-bundle$(comma)src=$(SSL_CERT_FILE)) .
+
+e2e: $(READY) ## helm install with real pods: on a one-node cluster, or on E2E_KUBECONFIG
+	E2E_IMAGE=$(IMAGE) PYTHONPATH=tests $(BIN)/python -m e2e.harness.main $(E2E_ARGS)
 
 lock: $(READY) ## Bring requirements.lock in line with pyproject.toml
 	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \

@@ -57,6 +57,15 @@ spec:
                 maxLength: 4096
                 type: string
                 description: What the agent does.
+              tags:
+                description: Words that an envelope can require, such as a region. Case and width are
+                  ignored.
+                items:
+                  maxLength: 64
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                type: array
               protocol:
                 default: Envelope
                 description: Envelope posts the whole envelope and takes receipts. HTTP posts the payload
@@ -159,6 +168,13 @@ spec:
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                       type: string
+                    weight:
+                      default: 100
+                      description: Its share of the capability's tasks, against the other agents' weights.
+                        With 0, only an agent:// target reaches it.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
                     path:
                       maxLength: 1024
                       pattern: ^/[^\s#]*$
@@ -292,7 +308,8 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-                description: Accepted (the spec is valid), ResolvedRefs (what it names exists) and Ready.
+                description: Accepted (the spec is valid), ResolvedRefs (what it names can be used) and
+                  Ready. A Capability also has WellDescribed, which is only advice.
             type: object
         required:
         - spec

@@ -50,10 +50,34 @@ spec:
                 type: string
                 description: 'What callers ask for. Case-sensitive, in any script, with none of / @ ?
                   # % or space. The default is metadata.name.'
+              version:
+                default: 1
+                description: Addressed as ID@vN. Each version of an id is an object of its own.
+                maximum: 1000000
+                minimum: 1
+                type: integer
               description:
                 maxLength: 4096
                 type: string
                 description: What the job is.
+              aliases:
+                description: Other names for the id, without / or @. One matches whole, ignoring case
+                  and width.
+                items:
+                  maxLength: 128
+                  pattern: ^[^/@]*[^/@\s\p{Z}][^/@]*$
+                  type: string
+                maxItems: 32
+                type: array
+              examples:
+                description: Requests in a caller's words, for routing by meaning. Five varied ones are
+                  a good start.
+                items:
+                  maxLength: 512
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                type: array
               inputSchema:
                 x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -214,11 +238,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-                description: Accepted (the spec is valid), ResolvedRefs (what it names exists) and Ready.
+                description: Accepted (the spec is valid), ResolvedRefs (what it names can be used) and
+                  Ready. A Capability also has WellDescribed, which is only advice.
               id:
-                maxLength: 253
+                maxLength: 264
                 type: string
-                description: The id in force.
+                description: The id in force, with @vN after version 1.
               agents:
                 type: integer
                 description: How many agents offer it.

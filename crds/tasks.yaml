@@ -57,7 +57,8 @@ spec:
             description: The envelope. It cannot be changed.
             properties:
               target:
-                description: 'Where it goes: agent://NAME or router://capability/ID.'
+                description: 'Where it goes: agent://NAME, router://capability/ID[@vN], router://broadcast/ID
+                  or router://semantic.'
                 maxLength: 320
                 minLength: 1
                 pattern: ^[^\x00-\x1f\x7f]*$
@@ -69,6 +70,52 @@ spec:
                 type: string
                 description: With an agent:// target, which of its capabilities. Required when it has
                   several.
+              query:
+                maxLength: 4096
+                minLength: 1
+                type: string
+                description: The request in words. router://semantic routes by it.
+              tags:
+                items:
+                  maxLength: 64
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                type: array
+                description: Tags that the agent must all have.
+              onUnsure:
+                enum:
+                - hold
+                - best
+                - reject
+                - ask
+                type: string
+                description: 'With router://semantic, when no capability is a clear match: hold the task
+                  for a person (the default), take the best, reject it, or ask the candidates.'
+              gather:
+                description: 'With router://broadcast/ID: when the task has its result.'
+                properties:
+                  mode:
+                    default: all
+                    description: all, first and quorum count successes. vote needs more than half of all
+                      agents to agree.
+                    enum:
+                    - all
+                    - first
+                    - quorum
+                    - vote
+                    type: string
+                  quorum:
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    description: 'With quorum: how many must succeed.'
+                  by:
+                    maxLength: 256
+                    type: string
+                    description: 'With vote: a JSON pointer to the value that must agree. The default
+                      is the whole result.'
+                type: object
               payload:
                 description: The payload of a Task that a person writes; the default is {}. The API server
                   rounds big numbers and sorts keys here. Send through the gateway to keep them.
@@ -137,6 +184,12 @@ spec:
                 default: false
                 description: True to outlive the parent.
                 type: boolean
+              sessionId:
+                maxLength: 256
+                minLength: 1
+                pattern: ^[^\x00-\x1f\x7f]*$
+                type: string
+                description: The conversation. Its tasks stay with one agent while that is ready.
               encodedPayload:
                 maxLength: 600000
                 type: string
@@ -151,7 +204,8 @@ spec:
             description: The receipt.
             properties:
               phase:
-                description: Pending or Running while open; then Succeeded, Failed, Timeout or Cancelled.
+                description: Pending, Running or AwaitingAssignment while open; then Succeeded, Failed,
+                  Timeout or Cancelled.
                 maxLength: 32
                 type: string
               conditions:
@@ -311,7 +365,7 @@ spec:
                 maxLength: 600000
                 type: string
                 description: A result that came after the end, encoded like result.
-              redactedPayload:
+              admittedPayload:
                 maxLength: 600000
                 type: string
                 description: Private to the gateway.
@@ -339,3 +393,4 @@ spec:
     - jsonPath: .status.source
     - jsonPath: .status.deadLetter
     - jsonPath: .spec.idempotencyKey
+    - jsonPath: .spec.sessionId

@@ -105,6 +105,46 @@ def gateway(context: typer.Context) -> None:
 
 
 @app.command()
+def route(
+    request: Annotated[
+        str | None, typer.Argument(help="A request in words, or a target such as agent://NAME.")
+    ] = None,
+    labelled: Annotated[
+        Path | None,
+        typer.Option(
+            "--eval",
+            exists=True,
+            dir_okay=False,
+            metavar="FILE",
+            help="Score the requests in a JSON Lines or CSV file, with query and expect.",
+        ),
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="The encoding of that file.")] = "utf-8",
+    tag: Annotated[list[str] | None, typer.Option(help="A tag that the agent must have.")] = None,
+    gateway: Annotated[
+        str, typer.Option(envvar="REACH_GATEWAY", metavar="URL", help="The gateway's address.")
+    ] = "http://127.0.0.1:8080",
+    token: Annotated[
+        str | None, typer.Option(envvar="REACH_TOKEN", help="An API key or a Kubernetes token.")
+    ] = None,
+    output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",
+) -> None:
+    """Show where a request would go and why, sending nothing. Exits with 1 if it is not routed."""
+    import asyncio
+
+    from agent_reach_cli.gateway_client import GatewayClient
+    from agent_reach_cli.route.command import evaluate, explain
+
+    client, as_json = GatewayClient(gateway, token), output == "json"
+    if labelled and not request:
+        asyncio.run(evaluate(client, labelled, encoding, tag or [], as_json))
+    elif request and not labelled:
+        raise typer.Exit(0 if asyncio.run(explain(client, request, tag or [], as_json)) else 1)
+    else:
+        raise CommandError("give either a request or --eval FILE")
+
+
+@app.command()
 def crds(
     output_dir: Annotated[
         Path | None,

@@ -20,6 +20,7 @@ SHARD_DATA_KEY = "contracts.json"
 class Offer(BaseModel, frozen=True):
     contract: str
     """A key of `Shard.contracts`."""
+    weight: int = 100
     path: str | None = None
     """Replaces the path of the agent's endpoints."""
 
@@ -36,6 +37,8 @@ class AgentRoute(BaseModel, frozen=True):
     server_name: str | None = None
     """The name on the agent's certificate, where the endpoints are pod addresses."""
     offers: tuple[Offer, ...] = ()
+    tags: tuple[str, ...] = ()
+    """Folded."""
     display_name: str | None = None
     version: str | None = None
     max_concurrency: int | None = None
@@ -63,5 +66,7 @@ class Shard(BaseModel, frozen=True):
 class Table(BaseModel, frozen=True):
     format: Literal[1] = 1
     agents: dict[str, AgentRoute] = {}
+    contested_aliases: dict[str, str] = {}
+    """Folded aliases that several ids claim, each with the id that has it."""
     shards: tuple[str, ...] = ()
     """Names of the ConfigMaps that hold a Shard each."""

@@ -7,6 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 
 MAX_TIMEOUT_MS = 30 * 24 * 3600 * 1000
+MAX_VALUE_BYTES = 256 * 2**10
+"""Of a payload or a result, as compact JSON in UTF-8."""
+MAX_BRANCHES = 64
+MAX_QUERY_LENGTH = 4096
 MAX_WINDOW_S = 3650 * 24 * 3600
 # No control characters: these values end up in selectors, headers and terminals.
 ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
@@ -19,6 +23,7 @@ class WireModel(BaseModel):
 class State(StrEnum):
     PENDING = "pending"
     RUNNING = "running"
+    AWAITING_ASSIGNMENT = "awaiting_assignment"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     TIMEOUT = "timeout"
@@ -26,7 +31,7 @@ class State(StrEnum):
 
     @property
     def final(self) -> bool:
-        return self not in (State.PENDING, State.RUNNING)
+        return self not in (State.PENDING, State.RUNNING, State.AWAITING_ASSIGNMENT)
 
     @property
     def phase(self) -> str:
@@ -46,17 +51,42 @@ Moment = Annotated[AwareDatetime, BeforeValidator(_stripped)]
 Name = Annotated[str, Field(min_length=1, max_length=320, pattern=ONE_LINE)]
 
 
+class Gather(WireModel):
+    """With router://broadcast/ID: when the task has its result."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    mode: Literal["all", "first", "quorum", "vote"] = "all"
+    """all, first and quorum count successes. vote needs more than half of all agents to agree."""
+    quorum: int | None = Field(default=None, ge=1, le=MAX_BRANCHES)
+    """With quorum: how many must succeed."""
+    by: str | None = Field(default=None, max_length=256)
+    """With vote: a JSON pointer to the value that must agree. The default is the whole result."""
+
+
 class Envelope(WireModel):
     """A request for work."""
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
     target: Name
-    """Where it goes: agent://NAME or router://capability/ID."""
+    """Where it goes: agent://NAME, router://capability/ID[@vN], router://broadcast/ID or
+    router://semantic."""
     capability: Name | None = None
     """With an agent:// target, which of its capabilities. Required when it has several."""
+    query: str | None = Field(default=None, min_length=1, max_length=MAX_QUERY_LENGTH)
+    """The request in words. router://semantic routes by it."""
+    tags: list[Annotated[str, Field(min_length=1, max_length=64)]] | None = Field(
+        default=None, max_length=32
+    )
+    """Tags that the agent must all have."""
+    on_unsure: Literal["hold", "best", "reject", "ask"] | None = None
+    """With router://semantic, when no capability is a clear match: hold the task for a person
+    (the default), take the best, reject it, or ask the candidates."""
+    gather: Gather | None = None
     payload: Any = Field(default_factory=dict)
-    """Any JSON value, of at most 256 KiB. The default is {}."""
+    """Any JSON value, of at most 256 KiB. The default is {}, or {"query": ...} for
+    router://semantic."""
     source: Name | None = None
     """The caller. It is set from the credential when authentication is on."""
     idempotency_key: str | None = Field(
@@ -81,6 +111,12 @@ class Envelope(WireModel):
     """The task that delegated this one. Its trace, deadline and cancellation are inherited."""
     detached: bool = False
     """True to outlive the parent."""
+    session_id: str | None = Field(default=None, min_length=1, max_length=256, pattern=ONE_LINE)
+    """The conversation. Its tasks stay with one agent while that is ready."""
+
+    @property
+    def by_meaning(self) -> bool:
+        return self.target.lower().rstrip("/") == "router://semantic"
 
 
 class Failure(WireModel):
@@ -130,6 +166,34 @@ class LateResult(WireModel):
     received_at: datetime
 
 
+class Candidate(WireModel):
+    capability: str
+    agent: str | None
+    score: float
+    """From 0 to 1: how well the meaning matches, or else the agent's share by weight."""
+
+
+class Exclusion(WireModel):
+    agent: str
+    capability: str
+    reason: str
+
+
+class RouteDecision(WireModel):
+    """Where an envelope would go just now, and why."""
+
+    decision: Literal["routed", "unsure", "no_match"]
+    capability: str | None
+    """Null unless it is routed."""
+    agent: str | None
+    """Null also for a broadcast, and while no agent is ready."""
+    reason: str
+    candidates: list[Candidate]
+    """Best first."""
+    excluded: list[Exclusion]
+    """At most 100."""
+
+
 class Receipt(WireModel):
     """Where a task stands. Once `final` is true, its state, result and error never change."""
 
@@ -138,7 +202,12 @@ class Receipt(WireModel):
     state: State
     final: bool
     source: str
+    session_id: str | None
     capability: str | None
+    capability_version: int | None
+    """The version under which `agent` was tried."""
+    candidates: list[Candidate]
+    """With router://semantic: the best three."""
     agent: str | None
     """The agent that answered, else the one that was tried last or is waited for."""
     result: Any

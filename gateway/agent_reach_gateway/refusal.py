@@ -16,6 +16,7 @@ _STATUS = {
     "agent_not_found": 404,
     "capability_not_found": 404,
     "task_not_found": 404,
+    "no_match": 404,
     "method_not_allowed": 405,
     "request_timeout": 408,
     "idempotency_conflict": 409,

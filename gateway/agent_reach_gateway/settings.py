@@ -4,12 +4,13 @@ import socket
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, field_validator, model_validator
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, field_validator, model_validator
 from yarl import URL
 
 from agent_reach.durations import Duration
 from agent_reach.settings import ServerSettings
 from agent_reach_gateway.outbound.egress import EgressPolicy
+from agent_reach_gateway.routing.semantic.matcher import SemanticOptions
 
 
 def _split(value: object) -> object:
@@ -45,6 +46,22 @@ class GatewaySettings(ServerSettings):
     max_waits: int = Field(default=4096, ge=2)
     """How many requests may wait for a receipt at one replica. One caller gets half."""
 
+    semantic_model: str = SemanticOptions.model
+    """The ONNX sentence model for routing by meaning: a hub name, a folder, or none for n-grams
+    alone. With --semantic-embeddings-url, that endpoint's name for its model."""
+    semantic_embeddings_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
+    """An OpenAI-compatible embeddings endpoint, in place of a local model."""
+    semantic_embeddings_key: SecretStr | None = None
+    """Its API key. Prefer the variable to the flag, which other users of the machine can see."""
+    semantic_threshold: float | None = Field(default=None, ge=0, le=1)
+    """Route only at this score or above, in place of the cut calibrated from the examples."""
+    semantic_margin: float | None = Field(default=None, ge=0, le=1)
+    """Route only with this lead over the second best, in place of the calibrated cut."""
+    semantic_load_weight: float = Field(default=0, ge=0, le=1)
+    """How much of a score comes from how idle the agents are. It costs accuracy."""
+    hold_timeout: Duration = timedelta(hours=24)
+    """How long an unsure task waits for a person to assign it."""
+
     keep_successes: Duration = timedelta(hours=1)
     """How long a successful Task is kept."""
     keep_failures: Duration = timedelta(days=7)
@@ -63,6 +80,18 @@ class GatewaySettings(ServerSettings):
         host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
         scheme = "https" if self.tls_cert else "http"
         return str(URL.build(scheme=scheme, host=host, port=self.port))
+
+    @property
+    def semantic_options(self) -> SemanticOptions:
+        key = self.semantic_embeddings_key
+        return SemanticOptions(
+            model=self.semantic_model,
+            embeddings_url=self.semantic_embeddings_url,
+            embeddings_key=key.get_secret_value() if key else None,
+            threshold=self.semantic_threshold,
+            margin=self.semantic_margin,
+            load_weight=self.semantic_load_weight,
+        )
 
     @field_validator("egress_allow")
     @classmethod

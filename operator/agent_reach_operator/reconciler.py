@@ -132,4 +132,5 @@ class Reconciler:
                 for name, route in routes.items()
                 if route.service_account
             },
+            aliases=self._publisher.published.contested_aliases,
         )

@@ -70,6 +70,9 @@ class Client:
             "POST", "/v1/tasks", json=envelope, params=params, headers=headers
         )
 
+    async def route(self, target, **envelope):
+        return await self.request("POST", "/v1/route", json={"target": target, **envelope})
+
     async def start(self, target, **envelope):
         """The id of an accepted task."""
         reply = await self.submit(target, **envelope)

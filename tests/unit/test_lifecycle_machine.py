@@ -9,8 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from agent_reach.wire import Failure, State
 from agent_reach_gateway.lifecycle import events as on
-from agent_reach_gateway.lifecycle.machine import apply
-from agent_reach_gateway.lifecycle.task import Policy, Waiting
+from agent_reach_gateway.lifecycle.machine import apply, begin
+from agent_reach_gateway.lifecycle.task import Policy, Route, Waiting
 from agent_reach_gateway.store.record import read_record, write_record
 from support.tasks import START, destination, new_task
 
@@ -25,6 +25,7 @@ OUTCOMES = st.one_of(
     st.builds(on.Succeeded, st.sampled_from(["1", "2"])),
     st.builds(on.Failed, FAILURES, st.sampled_from(["none", "unknown", "applied"])),
 )
+POLICY_ON_ASSIGNMENT = Policy(max_attempts=3, on_unknown_outcome="Never")
 OTHER_EVENTS = st.one_of(
     st.builds(on.AttemptEnded, NUMBERS, OUTCOMES, st.floats(0, 0.99), st.booleans()),
     st.builds(on.AttemptAbandoned, NUMBERS, st.none(), st.just("silent")),
@@ -37,10 +38,15 @@ OTHER_EVENTS = st.one_of(
     st.builds(on.Refused, FAILURES),
     st.builds(on.NoticesSent, st.tuples(NUMBERS)),
     st.builds(on.CallbackFailed, NUMBERS, st.just("down"), st.none() | SPANS),
+    st.builds(on.ClockSet, st.booleans()),
     st.builds(on.Delegated, st.sampled_from("xy"), st.booleans()),
     st.sampled_from(
         [
             *(on.Expired(), on.Published(), on.CalledBack(), on.CallbackReplayed()),
+            *(on.Branched(), on.Gathered(State.SUCCEEDED, "{}", None, "applied", None)),
+            on.Assigned(
+                Route(capability="job"), POLICY_ON_ASSIGNMENT, START + timedelta(minutes=2)
+            ),
             *(on.Discarded(), on.Replayed("again"), on.KeyPassed(None, "next", START)),
         ]
     ),
@@ -53,8 +59,9 @@ class Lifecycle(RuleBasedStateMachine):
         max_attempts=st.sampled_from([1, 3, 4]),
         delay=st.sampled_from([0, 0, 1]),
         reply_to=st.sampled_from([None, "agent://caller"]),
+        mode=st.sampled_from(["one", "one", "one", "held", "broadcast"]),
     )
-    def accept(self, rule, max_attempts, delay, reply_to):
+    def accept(self, rule, max_attempts, delay, reply_to, mode):
         policy = Policy(
             max_attempts=max_attempts,
             base_delay=timedelta(seconds=delay),
@@ -62,7 +69,9 @@ class Lifecycle(RuleBasedStateMachine):
             keep_success=timedelta(hours=1),
             keep_failure=timedelta(days=7),
         )
-        self.task = new_task(policy=policy, reply_to=reply_to)
+        self.task = begin(
+            new_task(policy=policy, route=Route(capability="job", mode=mode), reply_to=reply_to)
+        )
         self.now = START
         self.permits = 0
         self.doubts = []  # The attempts whose outcome has ever been unknown.
@@ -92,7 +101,7 @@ class Lifecycle(RuleBasedStateMachine):
 
         assert after is before or after.revision == before.revision + 1
         assert apply(after, event, self.now) is after, "a repeated event changed the task"
-        assert after.admission == before.admission
+        assert after.admission == before.admission or before.state is State.AWAITING_ASSIGNMENT
         if before.final:
             ending = ("state", "result", "error", "finished_at")
             assert [getattr(after, f) for f in ending] == [getattr(before, f) for f in ending]
@@ -106,7 +115,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     def check_that_it_was_allowed(self, before, by, agent):
         assert before.owner == by
-        assert (before.not_before or self.now) <= self.now < before.admission.deadline
+        assert (before.not_before or self.now) <= self.now < before.deadline_at(self.now)
         for doubt in self.doubts:
             default = "SameAgent" if doubt.to.protocol == "Envelope" else "Never"
             rule = before.admission.policy.on_unknown_outcome or default
@@ -119,7 +128,10 @@ class Lifecycle(RuleBasedStateMachine):
         assert len(attempts) <= self.task.admission.policy.max_attempts
         assert [attempt.number for attempt in attempts] == list(range(1, len(attempts) + 1))
         assert all(attempt.outcome for attempt in attempts[:-1])
-        assert (self.task.open_attempt is not None) == (self.task.state is State.RUNNING)
+        if self.task.mode == "one":
+            assert (self.task.open_attempt is not None) == (self.task.state is State.RUNNING)
+        else:
+            assert not attempts
 
     @invariant()
     def the_receipt_agrees_with_itself(self):
@@ -129,6 +141,7 @@ class Lifecycle(RuleBasedStateMachine):
         assert (task.error is not None) == (task.final and not succeeded)
         assert (task.retained_until is not None) == task.final
         assert task.final or not (task.dead_letter or task.notices or task.callback or task.late)
+        assert not (task.final and task.waits_for_a_person)
         if succeeded or task.late_result:
             assert task.effect == "applied"
         if task.effect == "none":
@@ -136,7 +149,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     @invariant()
     def it_can_always_be_brought_to_an_end(self):
-        task = apply(self.task, on.Expired(), max(self.now, self.task.admission.deadline))
+        task = apply(self.task, on.Expired(), max(self.now, self.task.deadline))
         assert task.final
         for event in (on.NoticesSent(task.notices), on.CalledBack()):
             task = apply(task, event, self.now)

@@ -197,3 +197,48 @@ def test_only_a_change_of_status_or_reason_is_news():
     assert news(failed, failed._replace(generation=2, ready=problem("ProbeFailed", "500"))) is None
     assert news(failed, failed._replace(ready=READY)) == READY
     assert news(Status.read({}).report, failed) == failed.ready
+
+
+def resolved_reasons(built):
+    return {name: report.resolved.reason for name, report in plan(built).capabilities.items()}
+
+
+def test_versions_of_one_id_are_both_accepted_and_a_repeated_version_is_not():
+    versions = [capability(name, id="kb", version=n) for name, n in [("a", 1), ("b", 2), ("c", 2)]]
+    built = catalog([agent("kb")], versions)
+    reports = plan(built).capabilities
+    assert [reports[name].id for name in "abc"] == ["kb", "kb@v2", None]
+    assert reports["c"].accepted.reason == "DuplicateID"
+    assert offers(built, "kb") == ["a", "b"]
+
+
+def test_an_alias_stays_with_its_holder_when_an_older_capability_is_edited_to_claim_it():
+    holder = capability("risk", year=2021, aliases=["Risk Review"])
+    before = catalog([], [capability("audit"), holder])
+    built = catalog([], [capability("audit", aliases=["ｒｉｓｋ  review"]), holder], after=before)
+    assert resolved_reasons(built) == {"audit": "AliasInUse", "risk": "ResolvedRefs"}
+    published = Table.model_validate_json(plan(built).document.text)
+    assert published.contested_aliases == {"risk review": "risk"}
+
+
+def test_an_alias_cannot_take_anothers_id_and_versions_share_theirs():
+    shared = [capability(f"v{n}", id="pay", version=n, aliases=["付款"]) for n in (1, 2)]
+    built = catalog([], [*shared, capability("bill", year=2019, aliases=["PAY"])])
+    assert resolved_reasons(built) == {
+        "v1": "ResolvedRefs",
+        "v2": "ResolvedRefs",
+        "bill": "AliasInUse",
+    }
+
+
+def test_a_capability_with_fewer_than_two_examples_gets_advice_that_reads_back():
+    built = catalog(
+        [], [capability("a", examples=["x", " X "]), capability("b", examples=["x", "y"])]
+    )
+    reports = plan(built).capabilities
+    assert (reports["a"].advice.reason, reports["b"].advice.reason) == (
+        "FewExamples",
+        "HasExamples",
+    )
+    stored = Status.read({}).updated(reports["a"], datetime.now(UTC))
+    assert Status.read(stored).report == reports["a"]

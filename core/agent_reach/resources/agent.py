@@ -79,6 +79,9 @@ class OfferedCapability(ResourceModel):
 
     name: ObjectName
     """The name of a Capability object."""
+    weight: int = Field(100, ge=0, le=1_000_000)
+    """Its share of the capability's tasks, against the other agents' weights. With 0, only an
+    agent:// target reaches it."""
     path: UrlPath | None = None
     """The path for this capability, in place of the endpoint's."""
 
@@ -114,6 +117,10 @@ class AgentSpec(ResourceModel):
     """The agent's own version, for people."""
     description: str | None = Field(None, max_length=4096)
     """What the agent does."""
+    tags: list[Annotated[str, Field(min_length=1, max_length=64)]] = Field(
+        default_factory=list, max_length=32
+    )
+    """Words that an envelope can require, such as a region. Case and width are ignored."""
     protocol: Protocol = "Envelope"
     """Envelope posts the whole envelope and takes receipts. HTTP posts the payload alone."""
     endpoint: Endpoint

@@ -87,4 +87,5 @@ class ReconciledStatus(ResourceModel):
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
     conditions: Conditions | None = None
-    """Accepted (the spec is valid), ResolvedRefs (what it names exists) and Ready."""
+    """Accepted (the spec is valid), ResolvedRefs (what it names can be used) and Ready. A
+    Capability also has WellDescribed, which is only advice."""

@@ -1,5 +1,6 @@
 """The Capability resource."""
 
+import unicodedata
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -15,7 +16,13 @@ OnUnknownOutcome = Literal["Never", "SameAgent", "AnyAgent"]
 
 # \p{Z} is every kind of space, the ideographic one included.
 CAPABILITY_ID = r"^[^/@?#%\p{Z}\x00-\x1f\x7f]+$"
+_ALIAS = r"^[^/@]*[^/@\s\p{Z}][^/@]*$"
 MAX_ATTEMPTS = 20
+
+
+def folded(alias: str) -> str:
+    """The form in which aliases are compared."""
+    return " ".join(unicodedata.normalize("NFKC", alias).casefold().split())
 
 
 class Retry(ResourceModel):
@@ -58,8 +65,18 @@ class CapabilitySpec(ResourceModel):
     id: str | None = Field(None, pattern=CAPABILITY_ID, max_length=253)
     """What callers ask for. Case-sensitive, in any script, with none of / @ ? # % or space.
     The default is metadata.name."""
+    version: int = Field(1, ge=1, le=1_000_000)
+    """Addressed as ID@vN. Each version of an id is an object of its own."""
     description: str | None = Field(None, max_length=4096)
     """What the job is."""
+    aliases: list[Annotated[str, Field(pattern=_ALIAS, max_length=128)]] = Field(
+        default_factory=list, max_length=32
+    )
+    """Other names for the id, without / or @. One matches whole, ignoring case and width."""
+    examples: list[Annotated[str, Field(min_length=1, max_length=512)]] = Field(
+        default_factory=list, max_length=32
+    )
+    """Requests in a caller's words, for routing by meaning. Five varied ones are a good start."""
     input_schema: dict[str, Any] | None = None
     """The JSON Schema of the payload: draft 7 to 2020-12, with local $ref only."""
     output_schema: dict[str, Any] | None = None
@@ -76,8 +93,8 @@ class CapabilitySpec(ResourceModel):
 class CapabilityStatus(ReconciledStatus):
     """What the operator found."""
 
-    id: str | None = Field(None, max_length=253)
-    """The id in force."""
+    id: str | None = Field(None, max_length=264)
+    """The id in force, with @vN after version 1."""
     agents: int | None = None
     """How many agents offer it."""
     ready_agents: int | None = None

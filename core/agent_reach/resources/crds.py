@@ -86,7 +86,7 @@ def definitions() -> list[Manifest]:
     ]
     task_selectors = [
         *(".status.settled", ".status.phase", ".status.agent", ".status.capability"),
-        *(".status.source", ".status.deadLetter", ".spec.idempotencyKey"),
+        *(".status.source", ".status.deadLetter", ".spec.idempotencyKey", ".spec.sessionId"),
     ]
     return [
         _definition(Agent, "agents", "ragent", agent_columns),

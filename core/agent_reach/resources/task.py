@@ -7,13 +7,17 @@ from pydantic import ConfigDict, Field
 
 from agent_reach.resources.base import GROUP, Conditions, ResourceModel, rules
 from agent_reach.resources.capability import MAX_ATTEMPTS
-from agent_reach.wire import AttemptOutcome, Effect, Envelope
+from agent_reach.wire import AttemptOutcome, Effect, Envelope, Gather
 
 # A create drops status, so the gateway puts its first record here. It also marks the Task as ours.
 RECORD_ANNOTATION = f"{GROUP}/record"
 NAME_PREFIX = "rt-"
 
 _MAX_ENCODED = 600_000
+
+
+class TaskGather(Gather, ResourceModel):
+    """With router://broadcast/ID: when the task has its result."""
 
 
 class TaskSpec(Envelope, ResourceModel):
@@ -26,6 +30,7 @@ class TaskSpec(Envelope, ResourceModel):
     payload: Any = None
     """The payload of a Task that a person writes; the default is {}. The API server rounds big
     numbers and sorts keys here. Send through the gateway to keep them."""
+    gather: TaskGather | None = None
     encoded_payload: str | None = Field(None, max_length=_MAX_ENCODED)
     """Private to the gateway."""
 
@@ -75,7 +80,8 @@ class TaskStatus(ResourceModel):
     )
 
     phase: str = Field(max_length=32)
-    """Pending or Running while open; then Succeeded, Failed, Timeout or Cancelled."""
+    """Pending, Running or AwaitingAssignment while open; then Succeeded, Failed, Timeout or
+    Cancelled."""
     conditions: Conditions | None = None
     """Finished and Succeeded, for kubectl wait."""
     source: str | None = Field(None, max_length=320)
@@ -111,7 +117,7 @@ class TaskStatus(ResourceModel):
     """Private to the gateway."""
     late_result: str | None = Field(None, max_length=_MAX_ENCODED)
     """A result that came after the end, encoded like result."""
-    redacted_payload: str | None = Field(None, max_length=_MAX_ENCODED)
+    admitted_payload: str | None = Field(None, max_length=_MAX_ENCODED)
     """Private to the gateway."""
 
 

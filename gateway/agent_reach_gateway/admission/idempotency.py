@@ -40,6 +40,7 @@ def fingerprint(submission: Submission, pepper: str) -> str:
     """Peppered, or whoever reads the Task could guess at what was redacted."""
     envelope = submission.envelope
     request = [envelope.target, envelope.capability, jsontext.loads(submission.payload)]
+    request += [envelope.query] if envelope.by_meaning else []
     digest = hmac.digest(pepper.encode(), jsontext.encode(request, sort_keys=True), "sha256")
     return digest.hex()[:32]
 

@@ -12,8 +12,6 @@ from cachetools import LRUCache
 from agent_reach_gateway.refusal import Refusal
 
 MAX_BODY_BYTES = 2**20
-MAX_VALUE_BYTES = 256 * 2**10
-"""Of a payload or a result, as compact JSON in UTF-8."""
 
 
 class Allowance:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from agent_reach import jsontext
-from agent_reach.wire import Envelope
-from agent_reach_gateway.admission.limits import MAX_BODY_BYTES, MAX_VALUE_BYTES
+from agent_reach.wire import MAX_VALUE_BYTES, Envelope
+from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
 from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
 from agent_reach_gateway.refusal import Refusal, nearest
 
@@ -24,6 +24,7 @@ class Submission:
 
     envelope: Envelope
     payload: str
+    payload_given: bool = True
 
 
 class BodyGuard:
@@ -99,7 +100,9 @@ def invalid_field(errors: Sequence[Mapping[str, Any]], known: Sequence[str]) -> 
 
 def parse_submission(body: bytes) -> Submission:
     envelope = parse(Envelope, body)
-    payload = jsontext.encode(envelope.payload)
+    given = "payload" in envelope.model_fields_set
+    default = {"query": envelope.query} if envelope.by_meaning else {}
+    payload = jsontext.encode(envelope.payload if given else default)
     if len(payload) > MAX_VALUE_BYTES:
         raise Refusal(
             "payload_too_large",
@@ -107,4 +110,4 @@ def parse_submission(body: bytes) -> Submission:
             "reference to the material in place of the material.",
             field="payload",
         )
-    return Submission(envelope.model_copy(update={"payload": None}), payload.decode())
+    return Submission(envelope.model_copy(update={"payload": None}), payload.decode(), given)

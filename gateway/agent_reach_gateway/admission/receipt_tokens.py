@@ -27,7 +27,7 @@ def issue(keys: SigningKeys, task: Task, attempt: int) -> str:
         "sub": task.id,
         "uid": task.stored.uid,
         "attempt": attempt,
-        "exp": task.admission.deadline + VALID_PAST_DEADLINE,
+        "exp": task.deadline + VALID_PAST_DEADLINE,
     }
     return jwt.encode(claims, keys.derive(key_id, _PURPOSE), "HS256", headers={"kid": key_id})
 

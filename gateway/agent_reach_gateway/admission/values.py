@@ -6,8 +6,7 @@ from typing import Any
 from agent_reach import jsontext
 from agent_reach.resources.capability import SensitiveData
 from agent_reach.schemas import Schema
-from agent_reach.wire import AgentError, Answer, Failure
-from agent_reach_gateway.admission.limits import MAX_VALUE_BYTES
+from agent_reach.wire import MAX_VALUE_BYTES, AgentError, Answer, Failure
 from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
 from agent_reach_gateway.admission.redaction import redact, redact_text
 from agent_reach_gateway.lifecycle.events import (
@@ -36,19 +35,22 @@ class Clean:
     redactions: tuple[str, ...]
 
 
-def vet_payload(text: str, rules: Rules) -> Clean:
-    value = jsontext.loads(text)
-    if rules.schema and (violation := rules.schema.violation(value)):
-        # Both can hold a property's name, and a name can be a secret.
-        path, message = redact_text(violation.path), redact_text(violation.message)
-        raise Refusal(
-            "input_invalid",
-            f"payload{path} fails the capability's inputSchema: {message}. "
-            "GET /v1/capabilities/{id} shows the schema.",
-            field="payload",
-            path=path,
-        )
-    return _redacted(value, text, "/payload", rules.sensitive)
+def payload_refusal(value: Any, schema: Schema, capability: str) -> Refusal | None:
+    if (violation := schema.violation(value)) is None:
+        return None
+    # Both can hold a property's name, and a name can be a secret.
+    path, message = redact_text(violation.path), redact_text(violation.message)
+    return Refusal(
+        "input_invalid",
+        f"payload{path} fails the inputSchema of {capability}: {message}. "
+        f"GET /v1/capabilities/{capability} shows the schema.",
+        field="payload",
+        path=path,
+    )
+
+
+def redacted(text: str, root: str, sensitive: SensitiveData) -> Clean:
+    return _redacted(jsontext.loads(text), text, root, sensitive)
 
 
 def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:

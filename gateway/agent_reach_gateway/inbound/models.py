@@ -45,6 +45,7 @@ class TaskFilters(WireModel):
     capability: Name | None = None
     source: Name | None = None
     trace_id: Name | None = None
+    session_id: Name | None = None
     idempotency_key: Name | None = None
     code: Name | None = None
     dead_letter: bool | None = None
@@ -74,6 +75,14 @@ class ReceiptPage(WireModel):
     """The cursor of the next page, or null at the end."""
 
 
+class Assignment(WireModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    capability: Name | None = None
+    """An id or an alias, with or without @vN."""
+    agent: Name | None = None
+
+
 class ReplayOptions(WireModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -88,11 +97,13 @@ class AgentEntry(WireModel):
     display_name: str | None
     version: str | None
     description: str | None
+    tags: list[str]
     protocol: Protocol
     ready: bool
     reason: str
     """The reason of its Ready condition."""
     capabilities: list[str]
+    """Ids, with @vN after version 1."""
     running: int
     """Open attempts, across all replicas."""
     queued: int
@@ -106,7 +117,10 @@ class AgentList(WireModel):
 
 class CapabilityEntry(WireModel):
     id: str
+    version: int
     description: str | None
+    aliases: list[str]
+    examples: list[str]
     ready: bool
     """Whether any agent that offers it is ready."""
     agents: list[str]

@@ -37,14 +37,16 @@ async def get_agent(request: Request, name: str) -> AgentEntry:
 async def list_capabilities(request: Request) -> CapabilityList:
     """Every accepted Capability, offered or not."""
     registry = gateway_of(request).routes.registry
-    contracts = sorted(registry.capabilities.values(), key=lambda contract: contract.id)
+    contracts = sorted(registry.contracts.values(), key=lambda each: (each.id, each.version))
     return CapabilityList(items=[_capability(registry, contract) for contract in contracts])
 
 
 @router.get("/capabilities/{id}", **for_roles(*ROLES))
 async def get_capability(request: Request, id: str) -> CapabilityEntry:
+    """By id or alias. Without @vN, the newest version."""
     registry = gateway_of(request).routes.registry
-    return _capability(registry, targets.find_capability(registry, id[:320]))
+    contracts, _ = targets.find_capability(registry, id[:320])
+    return _capability(registry, contracts[0])
 
 
 def _agent(gateway: Gateway, name: str) -> AgentEntry:
@@ -55,10 +57,11 @@ def _agent(gateway: Gateway, name: str) -> AgentEntry:
         display_name=route.display_name,
         version=route.version,
         description=registry.details(name).description,
+        tags=list(route.tags),
         protocol=route.protocol,
         ready=route.ready,
         reason=route.reason,
-        capabilities=[offer.contract.id for offer in registry.offers_by(name)],
+        capabilities=[offer.contract.versioned_id for offer in registry.offers_by(name)],
         running=gateway.load.running(name),
         queued=gateway.load.queued(name),
         max_concurrency=route.max_concurrency,
@@ -67,10 +70,13 @@ def _agent(gateway: Gateway, name: str) -> AgentEntry:
 
 
 def _capability(registry: Registry, contract: Contract) -> CapabilityEntry:
-    offers = registry.offers_of(contract.id)
+    offers = [offer for offer in registry.offers_of(contract.id) if offer.contract is contract]
     return CapabilityEntry(
         id=contract.id,
+        version=contract.version,
         description=contract.spec.description,
+        aliases=contract.spec.aliases,
+        examples=contract.spec.examples,
         ready=any(offer.route.ready for offer in offers),
         agents=[offer.agent for offer in offers],
         input_schema=contract.spec.input_schema,

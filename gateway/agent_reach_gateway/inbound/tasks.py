@@ -2,17 +2,15 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import ValidationError
 
 from agent_reach import jsontext
 from agent_reach.wire import Answer, Envelope, Receipt
 from agent_reach_gateway import tracing
 from agent_reach_gateway.admission.identity import Caller
-from agent_reach_gateway.admission.parsing import Submission, invalid_field, parse, parse_submission
+from agent_reach_gateway.admission.parsing import parse
 from agent_reach_gateway.inbound import models
 from agent_reach_gateway.inbound.access import (
     CurrentCaller,
@@ -22,6 +20,7 @@ from agent_reach_gateway.inbound.access import (
     gateway_of,
 )
 from agent_reach_gateway.inbound.bodies import body_of, documented_as
+from agent_reach_gateway.inbound.envelopes import envelope_of
 from agent_reach_gateway.lifecycle.receipt import receipt_json
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
@@ -91,6 +90,24 @@ async def cancel_task(request: Request, caller: CurrentCaller, task_id: str) -> 
 
 
 @router.post(
+    "/{task_id}/assign",
+    response_model=Receipt,
+    **for_roles("caller", **documented_as(models.Assignment)),
+)
+async def assign_task(
+    request: Request, caller: CurrentCaller, task_id: str, wait: Wait = 0
+) -> Response:
+    """Say where a task that is awaiting assignment goes. It need not be one of its candidates."""
+    async with body_of(request, caller.source) as body:
+        to = parse(models.Assignment, body)
+    if not (to.capability or to.agent):
+        message = "Name a capability, an agent or both. The receipt's candidates are the nearest."
+        raise Refusal("request_invalid", message, field="capability")
+    task = await gateway_of(request).desk.assign(caller, task_id, to.capability, to.agent)
+    return _receipt(await _wait(request, task.admission.source, task, wait))
+
+
+@router.post(
     "/{task_id}/replay",
     response_model=Receipt,
     responses=_OPEN,
@@ -129,37 +146,8 @@ async def report_on_task(request: Request, task_id: str) -> Response:
 
 
 async def _submit(request: Request, caller: Caller) -> Task:
-    async with body_of(request, caller.source) as body:
-        submission = await off_loop_if_large(len(body), lambda: parse_submission(body))
-        submission = _with_headers(submission, request)
-        request.state.trace_id = submission.envelope.trace_id
-        implied_parent = tracing.parent_in(",".join(request.headers.getlist("baggage")))
+    async with envelope_of(request, caller) as (submission, implied_parent):
         return await gateway_of(request).intake.submit(caller, submission, implied_parent)
-
-
-def _with_headers(submission: Submission, request: Request) -> Submission:
-    envelope = submission.envelope
-    additions = {}
-    if header := request.headers.get("idempotency-key"):
-        key = _key_in(header)
-        if envelope.idempotency_key not in (None, key):
-            message = "The Idempotency-Key header and idempotency_key differ. Send one of them."
-            raise Refusal("request_invalid", message, field="idempotency_key")
-        additions["idempotency_key"] = key
-    traced = tracing.trace_id_in(request.headers.get("traceparent", ""))
-    if traced and not envelope.trace_id:
-        additions["trace_id"] = traced
-    return replace(submission, envelope=envelope.model_copy(update=additions))
-
-
-def _key_in(header: str) -> str | None:
-    # Headers are decoded as Latin-1, and the IETF draft puts the key in quotes.
-    text = header.encode("latin-1").decode(errors="backslashreplace").strip()
-    text = text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
-    try:
-        return Envelope(target="-", idempotency_key=text).idempotency_key
-    except ValidationError as error:
-        raise invalid_field(error.errors(), []) from None
 
 
 async def _when_final(

@@ -24,7 +24,7 @@ _MAX_REASON = 300
 def may_open(task: Task, now: datetime) -> bool:
     return (
         not task.final
-        and task.admission.route is not None
+        and task.mode == "one"
         and task.open_attempt is None
         and (task.not_before or now) <= now < clock.last_moment_to_send(task)
     )

@@ -1,5 +1,6 @@
 """When things fall due, and how a task that ran out of time explains itself."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from agent_reach.wire import Failure
@@ -18,11 +19,24 @@ def may_get_an_answer(task: Task) -> bool:
 
 
 def last_moment_to_send(task: Task) -> datetime:
-    return task.admission.deadline - MIN_BUDGET
+    return task.deadline - MIN_BUDGET
 
 
 def expiry(task: Task) -> datetime:
-    return task.admission.deadline if may_get_an_answer(task) else last_moment_to_send(task)
+    has_yet_to_be_sent = task.mode == "one" and not may_get_an_answer(task)
+    return last_moment_to_send(task) if has_yet_to_be_sent else task.deadline
+
+
+def stopped(task: Task, now: datetime) -> Task:
+    if task.final or task.paused_at or now >= expiry(task):
+        return task
+    return replace(task, paused_at=now)
+
+
+def started(task: Task, now: datetime) -> Task:
+    if task.paused_at is None:
+        return task
+    return replace(task, paused_at=None, paused_for=task.paused_for + (now - task.paused_at))
 
 
 def silence_ends(task: Task, attempt: Attempt, sent_at: datetime | None) -> datetime | None:
@@ -43,6 +57,9 @@ def backoff(task: Task, chance: float) -> timedelta:
 
 
 def timeout_error(task: Task, now: datetime) -> Failure:
+    if task.mode == "held":
+        message = "It matched no capability clearly, and nobody assigned it in time. Send it again."
+        return Failure(code="no_match", message=message)
     spent = _where_the_time_went(task, now)
     if may_get_an_answer(task):
         code = "deadline_exceeded"

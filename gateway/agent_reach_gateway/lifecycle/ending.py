@@ -4,17 +4,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from agent_reach.wire import Failure, State
+from agent_reach_gateway.lifecycle import clock
 from agent_reach_gateway.lifecycle.task import Callback, Task
 
 # The codes with which the platform gives up, as opposed to passing on somebody's decision.
-_DEAD_LETTER_CODES = {
-    "attempts_exhausted",
-    "outcome_unknown",
-    "deadline_exceeded",
-    "timeout_preempted",
-    "no_ready_agent",
-    "result_too_large",
-}
+_DEAD_LETTER_CODES = {"attempts_exhausted", "outcome_unknown", "result_too_large"}
 _MAX_MESSAGE = 2000
 
 
@@ -36,7 +30,7 @@ def finish(task: Task, state: State, error: Failure | None, now: datetime) -> Ta
     if error:
         error = error.model_copy(update={"message": error.message[:_MAX_MESSAGE]})
     ended = replace(
-        task,
+        clock.started(task, now),
         state=state,
         error=error,
         finished_at=now,
@@ -53,4 +47,6 @@ def finish(task: Task, state: State, error: Failure | None, now: datetime) -> Ta
 def was_given_up(task: Task) -> bool:
     if task.admission.callback_of:
         return task.state in (State.FAILED, State.TIMEOUT)
+    if task.state is State.TIMEOUT:
+        return task.mode != "broadcast"  # Its branches are the dead letters.
     return task.error is not None and task.error.code in _DEAD_LETTER_CODES

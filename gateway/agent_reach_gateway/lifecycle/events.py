@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from agent_reach.wire import Effect, Failure, Usage
-from agent_reach_gateway.lifecycle.task import Admission, Destination, Waiting
+from agent_reach.wire import Effect, Failure, State, Usage
+from agent_reach_gateway.lifecycle.task import Admission, Destination, Policy, Route, Waiting
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,34 @@ class Refused:
     """It may not run, although it is stored already."""
 
     error: Failure
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """A person has said where a held task goes. Its budget starts now."""
+
+    route: Route
+    policy: Policy
+    deadline: datetime
+
+
+@dataclass(frozen=True)
+class ClockSet:
+    running: bool
+
+
+@dataclass(frozen=True)
+class Branched:
+    pass
+
+
+@dataclass(frozen=True)
+class Gathered:
+    state: State
+    result: str
+    error: Failure | None
+    effect: Effect
+    usage: Usage | None
 
 
 @dataclass(frozen=True)
@@ -184,6 +212,10 @@ class Discarded:
 Event = (
     Admitted
     | Refused
+    | Assigned
+    | ClockSet
+    | Branched
+    | Gathered
     | Published
     | Queued
     | AttemptOpened

@@ -21,12 +21,34 @@ def apply(task: Task, event: on.Event, now: datetime) -> Task:
     return replace(changed, revision=task.revision + 1, updated_at=now)
 
 
+def begin(task: Task) -> Task:
+    """A task as it stands once it has been admitted."""
+    route = task.admission.route
+    if route and route.mode == "broadcast":
+        branches = tuple(branch.task_id for branch in route.branches)
+        return replace(task, state=State.RUNNING, children=branches)
+    return replace(task, state=State.AWAITING_ASSIGNMENT) if task.mode == "held" else task
+
+
 def _transition(task: Task, event: on.Event, now: datetime) -> Task:
     match event:
         case on.Admitted():
             return _admitted(task, event)
         case on.Refused(error):
             return task if task.final else finish(task, State.FAILED, error, now)
+        case on.Assigned(route, policy, deadline):
+            if task.state is not State.AWAITING_ASSIGNMENT:
+                return task
+            kept = task.admission.policy  # One that a person wrote is still never collected.
+            policy = replace(policy, keep_success=kept.keep_success, keep_failure=kept.keep_failure)
+            admission = replace(task.admission, route=route, policy=policy, deadline=deadline)
+            return replace(task, admission=admission, state=State.PENDING)
+        case on.ClockSet(running):
+            return clock.started(task, now) if running else clock.stopped(task, now)
+        case on.Branched():
+            return replace(task, branched=True)
+        case on.Gathered():
+            return _gathered(task, event, now)
         case on.Published():
             return replace(task, stored=replace(task.stored, published=True))
         case on.Queued(by, waiting, owner):
@@ -80,9 +102,17 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
 def _admitted(task: Task, event: on.Admitted) -> Task:
     if task.final or task.admission.route is not None:
         return task
-    return replace(
+    admitted = replace(
         task, admission=event.admission, payload=event.payload, key_expires_at=event.key_expires_at
     )
+    return begin(admitted)
+
+
+def _gathered(task: Task, event: on.Gathered, now: datetime) -> Task:
+    if task.final or task.mode != "broadcast":
+        return task
+    task = replace(task, result=event.result, gathered_effect=event.effect, usage=event.usage)
+    return finish(task, event.state, event.error, now)
 
 
 def _adopted(task: Task, event: on.Adopted, now: datetime) -> Task:

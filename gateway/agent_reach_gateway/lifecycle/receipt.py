@@ -23,13 +23,17 @@ def envelope_fields(task: Task) -> dict[str, object]:
 
 def _receipt(task: Task) -> Receipt:
     admission = task.admission
+    tried = [attempt.to for attempt in task.attempts if attempt.to.agent == task.agent]
     return Receipt(
         task_id=task.id,
         trace_id=admission.trace_id,
         state=task.state,
         final=task.final,
         source=admission.source,
+        session_id=admission.envelope.session_id,
         capability=task.capability,
+        capability_version=tried[-1].version if tried else None,
+        candidates=list(admission.route.candidates) if admission.route else [],
         agent=task.agent,
         result=None,
         error=task.error,
@@ -57,7 +61,7 @@ def _receipt(task: Task) -> Receipt:
         replayed_as=task.replayed_as,
         created_at=admission.accepted_at,
         updated_at=task.updated_at,
-        deadline=admission.deadline,
+        deadline=task.deadline_at(task.updated_at),
         finished_at=task.finished_at,
         retained_until=task.retained_until,
     )

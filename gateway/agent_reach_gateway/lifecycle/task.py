@@ -6,10 +6,22 @@ what it means, needs a new format in `store/record.py`.
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Literal
 
 from agent_reach.resources.agent import Protocol
 from agent_reach.resources.capability import OnUnknownOutcome
-from agent_reach.wire import AttemptOutcome, CallbackState, Effect, Envelope, Failure, State, Usage
+from agent_reach.wire import (
+    AttemptOutcome,
+    CallbackState,
+    Candidate,
+    Effect,
+    Envelope,
+    Failure,
+    State,
+    Usage,
+)
+
+_LONGEST_PAUSE = timedelta(days=365)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,9 +38,22 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Branch:
+    agent: str
+    task_id: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Route:
-    capability: str
+    capability: str | None
+    """None while it is held for a person to assign."""
+    mode: Literal["one", "broadcast", "held"] = "one"
     agent: str | None = None
+    versions: tuple[int, ...] = ()
+    """Those that may serve it. Empty is any, until admission has seen which accept the payload."""
+    session_agent: str | None = None
+    branches: tuple[Branch, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +79,8 @@ class Admission:
     deadline: datetime
     route: Route | None
     """None for a hand-written Task that has not passed admission."""
+    expires_at: datetime | None = None
+    """Its own or an ancestor's. Unlike the deadline, no wait for a person moves it."""
     policy: Policy = Policy()
     lineage: Lineage = Lineage()
     fingerprint: str | None = None
@@ -68,6 +95,7 @@ class Admission:
 class Destination:
     agent: str
     contract: str
+    version: int = 1
     protocol: Protocol
     url: str
 
@@ -140,6 +168,12 @@ class Task:
     """Set for good by an unknown outcome under SameAgent."""
     last_fault: Failure | None = None
     """What the last unanswered attempt left, for the error if no other follows."""
+    paused_at: datetime | None = None
+    """Since when its clock has stood still, as a descendant waits for a person."""
+    paused_for: timedelta = timedelta(0)
+    branched: bool = False
+    """Every branch that could be made has been, so one that is missing must not be made again."""
+    gathered_effect: Effect = "unknown"
     finished_at: datetime | None = None
     answered_by: str | None = None
     error: Failure | None = None
@@ -180,7 +214,28 @@ class Task:
         return last if last and last.outcome is None else None
 
     @property
+    def mode(self) -> str | None:
+        return self.admission.route.mode if self.admission.route else None
+
+    @property
+    def waits_for_a_person(self) -> bool:
+        return self.state is State.AWAITING_ASSIGNMENT or self.paused_at is not None
+
+    @property
+    def deadline(self) -> datetime:
+        """When it times out, unless something changes: while its clock stands, hardly ever."""
+        return self.deadline_at((self.paused_at or self.updated_at) + _LONGEST_PAUSE)
+
+    def deadline_at(self, now: datetime) -> datetime:
+        """What the deadline would be if its clock ran from now on."""
+        pause = now - self.paused_at if self.paused_at else timedelta(0)
+        deadline = self.admission.deadline + self.paused_for + pause
+        return min(deadline, self.admission.expires_at or deadline)
+
+    @property
     def effect(self) -> Effect:
+        if self.mode == "broadcast":
+            return self.gathered_effect
         effects = {attempt.effect for attempt in self.attempts}
         return "applied" if "applied" in effects else "unknown" if "unknown" in effects else "none"
 

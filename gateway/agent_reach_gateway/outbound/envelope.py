@@ -1,5 +1,6 @@
 """The Envelope protocol: the agent gets the whole envelope, and answers now or by receipts."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import aiohttp
@@ -23,6 +24,7 @@ from agent_reach_gateway.outbound.delivery import (
 from agent_reach_gateway.outbound.transport import Response, exchange, post
 
 _CANCEL_TIMEOUT_S = 5.0
+_ASK_TIMEOUT_S = 5.0
 
 
 class EnvelopeAdapter:
@@ -48,8 +50,7 @@ class EnvelopeAdapter:
 
         A DELETE, because an agent that knows nothing of cancellation would take a POST for work.
         """
-        url = URL(address.url)
-        url = (url / task.id).with_query(url.query).update_query(state=task.state.value)
+        url = _below(address, task.id).update_query(state=task.state.value)
         response = await exchange(
             self._session,
             "DELETE",
@@ -63,6 +64,27 @@ class EnvelopeAdapter:
         )
         return isinstance(response, Response) and response.status not in (429, 502, 503, 504)
 
+    async def ask(self, address: Address, capability: str, query: str) -> bool:
+        """Whether the agent would take the job. Anything but a clear yes is a no."""
+        response = await exchange(
+            self._session,
+            "POST",
+            replace(address, url=str(_below(address, "ask"))),
+            body=jsontext.encode({"capability": capability, "query": query}),
+            headers={},
+            timeout_s=_ASK_TIMEOUT_S,
+        )
+        if isinstance(response, Response) and response.ok:
+            with suppress(jsontext.InvalidJson):
+                answer = jsontext.loads(response.body)
+                return isinstance(answer, dict) and answer.get("accept") is True
+        return False
+
+
+def _below(address: Address, step: str) -> URL:
+    url = URL(address.url)
+    return (url / step).with_query(url.query)
+
 
 def reply_for(answer: Answer, size: int, status: int | None = None) -> Reply:
     return Acknowledged() if answer.state == "running" else Answered(answer, size, status)
@@ -73,6 +95,7 @@ def _delivered(delivery: Delivery) -> bytes:
     additions = {
         "task_id": task.id,
         "capability": task.capability,
+        "capability_version": task.attempts[delivery.attempt - 1].to.version,
         "trace_id": admission.trace_id,
         "idempotency_key": admission.delivered_key,
         "timeout_ms": int(delivery.budget_s * 1000),

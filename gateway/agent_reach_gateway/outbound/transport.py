@@ -19,8 +19,6 @@ from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUn
 from agent_reach_gateway.outbound.delivery import Address, Delivery
 
 MAX_RESPONSE_BYTES = 2**20
-LISTEN_AFTER_END_S = 60.0
-"""How long a connection stays open for a late result."""
 
 _CONNECT_TIMEOUT_S = 3.0
 _LONGEST_RETRY_AFTER_S = 86400.0
@@ -59,7 +57,7 @@ async def exchange(
     *,
     body: bytes | None,
     headers: Mapping[str, str],
-    timeout_s: float,
+    timeout_s: float | None,
     connect_s: float = _CONNECT_TIMEOUT_S,
 ) -> Response | NotDelivered | OutcomeUnknown:
     try:
@@ -105,7 +103,7 @@ async def post(
             "Idempotency-Key": task.admission.delivered_key,
             **tracing.outgoing_headers(task.admission.trace_id, task.id),
         },
-        timeout_s=delivery.budget_s + LISTEN_AFTER_END_S,
+        timeout_s=None,  # The deadline can move, so it is our caller who hangs up.
         # A failure to connect must show before silence makes the outcome unknown.
         connect_s=min(_CONNECT_TIMEOUT_S, 0.8 * patience_s),
     )

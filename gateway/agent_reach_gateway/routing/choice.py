@@ -1,13 +1,14 @@
 """Which agent gets a task next, or whose queue it waits in."""
 
+import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Protocol
 
 from agent_reach_gateway.lifecycle.task import Destination, Task, Waiting
-from agent_reach_gateway.refusal import Refusal
-from agent_reach_gateway.routing.registry import Candidate, Registry
+from agent_reach_gateway.routing.registry import Offering
 
 _NAMED_AT_MOST = 5
 
@@ -31,80 +32,83 @@ class Send:
     """The agent has a concurrency limit, so only its dispatcher may send."""
 
 
-def permitted(registry: Registry, task: Task) -> Sequence[Candidate]:
-    """The agents that may have the task, ready or not. Raises if there are some and none may."""
+def drawn(offers: Sequence[Offering], task: Task) -> Sequence[Offering]:
+    """In an order where each comes first with a chance in proportion to its weight.
+
+    The draw is a hash, so admission and every dispatch on any replica arrive at the same order,
+    and so do the tasks of one session.
+    """
+    if len(offers) < 2:
+        return offers
     admission = task.admission
-    assert admission.route is not None
-    named = task.only_agent or admission.route.agent
-    offers = registry.offers_of(admission.route.capability)
-    offers = [offer for offer in offers if named in (None, offer.agent)]
-    allowed = [offer for offer in offers if registry.allows(offer.route, admission.source)]
-    if offers and not allowed:
-        raise Refusal(
-            "peer_not_allowed",
-            f"{admission.source} is not in the allowedPeers of {_names(offers)}. "
-            "Ask for it to be added.",
-        )
-    unvisited = [offer for offer in allowed if offer.agent not in admission.lineage.visited]
-    if allowed and not unvisited:
-        raise Refusal(
-            "circular_dispatch_detected",
-            f"{_names(allowed)} is on this chain already: "
-            f"{' -> '.join(admission.lineage.visited)}. Answer the task; do not hand it back.",
-        )
-    return unvisited
+    session = admission.envelope.session_id
+    seed = f"{admission.source} {session}" if session else admission.nonce
+    usual = admission.route.session_agent if admission.route else None
+
+    def finishing_time(offer: Offering) -> tuple[bool, float]:
+        entry = f"{seed} {offer.agent} {offer.contract.version}".encode()
+        uniform = (int.from_bytes(hashlib.blake2b(entry, digest_size=6).digest()) + 1) / 2**48
+        return offer.agent != usual, -math.log(uniform) / (offer.weight or 1e-9)
+
+    return sorted(offers, key=finishing_time)
 
 
 def choose(
-    offers: Sequence[Candidate], task: Task, conditions: Conditions, random: Random
+    offers: Sequence[Offering], task: Task, conditions: Conditions, random: Random
 ) -> Send | Waiting:
-    ready = [offer for offer in offers if offer.urls]
+    ready = drawn([offer for offer in offers if offer.urls], task)
     if not ready:
         reasons = ", ".join(f"{o.agent} is {o.route.reason}" for o in offers[:_NAMED_AT_MOST])
         return Waiting(agent=_queue(offers, task, conditions), unready=reasons or "none offers it")
     # Staying with the agent that it was queued for keeps two dispatchers from trading it.
     queued_for = task.waiting and task.waiting.agent
+    if task.admission.envelope.session_id and not task.attempts:
+        ready = ready[:1]  # A session waits for its agent, and leaves only one that has failed it.
     ready = [o for o in ready if o.agent == queued_for or _fresh_urls(o, task, conditions)] or ready
     free = [offer for offer in ready if _has_a_slot(offer, task, conditions)]
     if not free:
         return Waiting(agent=_queue(ready, task, conditions))
-    offer = random.choice([offer for offer in free if offer.agent == queued_for] or free)
+    offer = next((o for o in free if o.agent == queued_for), _least_loaded(free, conditions))
     to = Destination(
         agent=offer.agent,
         contract=offer.contract.key,
+        version=offer.contract.version,
         protocol=offer.route.protocol,
         url=random.choice(_fresh_urls(offer, task, conditions) or offer.urls),
     )
     return Send(to, limited=offer.route.max_concurrency is not None)
 
 
-def can_fail_over(offers: Sequence[Candidate], task: Task, conditions: Conditions) -> bool:
+def can_fail_over(offers: Sequence[Offering], task: Task, conditions: Conditions) -> bool:
     return any(_fresh_urls(offer, task, conditions) for offer in offers)
 
 
-def _fresh_urls(offer: Candidate, task: Task, conditions: Conditions) -> Sequence[str]:
+def _least_loaded(free: Sequence[Offering], conditions: Conditions) -> Offering:
+    """Among the equals of the one that was drawn, so that load cannot bend a canary's share."""
+    first = free[0]
+    equals = (o for o in free if (o.weight, o.contract) == (first.weight, first.contract))
+    return min(equals, key=lambda o: conditions.running(o.agent) + conditions.queued(o.agent))
+
+
+def _fresh_urls(offer: Offering, task: Task, conditions: Conditions) -> Sequence[str]:
     tried = {attempt.to.url for attempt in task.attempts}
     return [url for url in offer.urls if url not in tried and not conditions.is_sidelined(url)]
 
 
-def _has_a_slot(offer: Candidate, task: Task, conditions: Conditions) -> bool:
+def _has_a_slot(offer: Offering, task: Task, conditions: Conditions) -> bool:
     limit = offer.route.max_concurrency
     if limit is None:
         return True
     return conditions.running(offer.agent) + conditions.queued_ahead_of(task, offer.agent) < limit
 
 
-def _queue(offers: Sequence[Candidate], task: Task, conditions: Conditions) -> str | None:
+def _queue(offers: Sequence[Offering], task: Task, conditions: Conditions) -> str | None:
     """The queue that it is in, else the shortest that has room, else the shortest."""
     if task.waiting and any(offer.agent == task.waiting.agent for offer in offers):
         return task.waiting.agent
 
-    def fullness(offer: Candidate) -> tuple[bool, int]:
+    def fullness(offer: Offering) -> tuple[bool, int]:
         length, limit = conditions.queued(offer.agent), offer.route.max_queued
         return limit is not None and length >= limit, length
 
     return min(offers, key=fullness).agent if offers else None
-
-
-def _names(offers: Sequence[Candidate]) -> str:
-    return ", ".join(f"agent {offer.agent}" for offer in offers[:_NAMED_AT_MOST])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from agent_reach.resources.capability import CapabilitySpec
+from agent_reach.resources.capability import CapabilitySpec, folded
 from agent_reach.schemas import Schema, compile_schema
 from agent_reach.table import AgentDetails, AgentRoute, Shard, Table
 
@@ -17,6 +17,9 @@ class Contract:
     def __init__(self, key: str, spec: CapabilitySpec) -> None:
         self.key = key
         self.id = spec.id or key
+        self.version = spec.version
+        self.versioned_id = self.id if spec.version == 1 else f"{self.id}@v{spec.version}"
+        self.aliases = tuple(map(folded, spec.aliases))
         self.spec = spec
 
     @cached_property
@@ -38,13 +41,14 @@ class LoadedShard:
         return cls([Contract(key, spec) for key, spec in shard.contracts.items()], shard.agents)
 
 
-@dataclass(frozen=True)
-class Candidate:
+@dataclass(frozen=True, eq=False)
+class Offering:
     """One agent's offer of one capability."""
 
     agent: str
     route: AgentRoute
     contract: Contract
+    weight: int
     path: str | None
 
     @cached_property
@@ -63,24 +67,36 @@ class Registry:
         for shard in shards:
             self.contracts |= {contract.key: contract for contract in shard.contracts}
             self._details |= shard.agents
-        self.capabilities = {contract.id: contract for contract in self.contracts.values()}
-        self._by_capability = defaultdict[str, list[Candidate]](list)
-        self._by_agent = defaultdict[str, list[Candidate]](list)
+        self.capabilities: dict[str, list[Contract]] = {}
+        for contract in sorted(self.contracts.values(), key=lambda contract: -contract.version):
+            self.capabilities.setdefault(contract.id, []).append(contract)
+        self._aliases = {
+            alias: contract.id for contract in self.contracts.values() for alias in contract.aliases
+        } | table.contested_aliases
+        self._by_capability = defaultdict[str, list[Offering]](list)
+        self._by_agent = defaultdict[str, list[Offering]](list)
         for name, route in table.agents.items():
             for offer in route.offers:
-                candidate = Candidate(name, route, self.contracts[offer.contract], offer.path)
-                self._by_capability[candidate.contract.id].append(candidate)
-                self._by_agent[name].append(candidate)
+                offering = Offering(
+                    name, route, self.contracts[offer.contract], offer.weight, offer.path
+                )
+                self._by_capability[offering.contract.id].append(offering)
+                self._by_agent[name].append(offering)
         self._speakers = {
             f"serviceaccount:{route.service_account}": name
             for name, route in table.agents.items()
             if route.service_account
         }
 
-    def offers_of(self, capability: str) -> Sequence[Candidate]:
+    def versions_of(self, name: str) -> Sequence[Contract]:
+        """Of the capability with exactly this id, or else this whole alias. Newest first."""
+        id_ = name if name in self.capabilities else self._aliases.get(folded(name), "")
+        return self.capabilities.get(id_, ())
+
+    def offers_of(self, capability: str) -> Sequence[Offering]:
         return self._by_capability.get(capability, ())
 
-    def offers_by(self, agent: str) -> Sequence[Candidate]:
+    def offers_by(self, agent: str) -> Sequence[Offering]:
         return self._by_agent.get(agent, ())
 
     def details(self, agent: str) -> AgentDetails:

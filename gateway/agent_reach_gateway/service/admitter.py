@@ -1,41 +1,34 @@
 """The admission that every way in passes: HTTP, kubectl, a replay and a callback."""
 
-import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from agent_reach import jsontext
 from agent_reach.durations import parse_duration
 from agent_reach.resources.capability import CapabilitySpec
-from agent_reach.schemas import InvalidSchema
-from agent_reach.wire import Envelope
+from agent_reach.wire import MAX_QUERY_LENGTH
 from agent_reach_gateway import tracing
 from agent_reach_gateway.admission import delegation, idempotency, values
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.parsing import Submission
 from agent_reach_gateway.lifecycle.events import Delegated
-from agent_reach_gateway.lifecycle.task import Admission, Lineage, Policy, Task
+from agent_reach_gateway.lifecycle.machine import begin
+from agent_reach_gateway.lifecycle.task import Admission, Policy, Task
 from agent_reach_gateway.outbound.egress import EgressDenied
 from agent_reach_gateway.outbound.webhooks import Webhooks
 from agent_reach_gateway.refusal import Refusal
-from agent_reach_gateway.routing import choice, targets
+from agent_reach_gateway.routing import targets
+from agent_reach_gateway.routing.eligibility import Demand, sift
 from agent_reach_gateway.routing.feed import RouteFeed
-from agent_reach_gateway.routing.registry import Contract
 from agent_reach_gateway.service.background import now, off_loop_if_large
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.planner import Planner
+from agent_reach_gateway.service.request import Request
 
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    submission: Submission
-    source: str
-    parent: Task | None = None
-    holder: str | None = None
-    """The agent that holds the parent."""
-    derived: bool = False
-    """The gateway makes it from another task, so it needs no idempotency key of its own."""
-    was_redacted: bool = False
-    """It passed its schema before redaction, and might not pass it after."""
+# A held task has no capability yet, so it gets the defaults, which redact.
+_UNASSIGNED = CapabilitySpec()
+_LATEST = timedelta(days=3650)
 
 
 def goes_to_an_agent(reply_to: str) -> bool:
@@ -48,6 +41,8 @@ class Admitter:
     open_tasks: OpenTasks
     ledger: Ledger
     webhooks: Webhooks
+    planner: Planner
+    hold_timeout: timedelta
     keep_successes: timedelta
     keep_failures: timedelta
 
@@ -60,8 +55,9 @@ class Admitter:
         parent_id = named or implied_parent
         parent = await self.open_tasks.fetch(parent_id) if parent_id else None
         if parent and (caller.trusted or caller.holds(parent)):
-            holder = caller.agent or parent.agent
-            return Request(submission=submission, source=source, parent=parent, holder=holder)
+            holder, detached = caller.agent or parent.agent, submission.envelope.detached
+            lineage = delegation.descend(parent, holder=holder, detached=detached)
+            return Request(submission=submission, source=source, parent=parent, lineage=lineage)
         if named and caller.trusted:
             message = f"No task has the id {named}. Give the task_id that the agent received."
             raise Refusal("task_not_found", message, field="parent_id")
@@ -76,45 +72,48 @@ class Admitter:
 
     async def admit(self, request: Request, task_id: str) -> Task:
         """The task as it would be stored. Raises a Refusal, and writes nothing."""
-        envelope, parent = request.submission.envelope, request.parent
-        registry = self.routes.registry
-        route, contract = targets.resolve(registry, envelope.target, envelope.capability)
-        window = (
-            None if request.derived else idempotency.window(envelope, contract.spec.idempotency)
+        envelope, parent = request.envelope, request.parent
+        plan = await self.planner.plan(request)
+        spec = plan.contract.spec if plan.contract else _UNASSIGNED
+        window = None if request.derived else idempotency.window(envelope, spec.idempotency)
+        await self._check_reply_to(request)
+        submission, redactions = await off_loop_if_large(
+            len(request.submission.payload), lambda: _redacted(request.submission, spec)
         )
-        lineage = Lineage()
-        if parent:
-            lineage = delegation.descend(parent, holder=request.holder, detached=envelope.detached)
-        accepted_at, nonce = now(), secrets.token_hex(16)
-        key = envelope.idempotency_key
+        accepted_at, key = now(), envelope.idempotency_key
+        above = None if envelope.detached else parent
+        expires_at = _earliest(
+            accepted_at, envelope.expires_at, above.admission.expires_at if above else None
+        )
+        if plan.contract:
+            asked = envelope.timeout_ms
+            budget = timedelta(milliseconds=asked) if asked else parse_duration(spec.timeout)
+            limits = accepted_at + budget, above.deadline_at(accepted_at) if above else None
+        else:
+            limits = accepted_at + self.hold_timeout, None  # The clocks above it will stop.
         admission = Admission(
-            envelope=envelope,
-            nonce=nonce,
+            envelope=submission.envelope,
+            nonce=request.nonce,
             source=request.source,
-            trace_id=parent.admission.trace_id
-            if parent
-            else envelope.trace_id or tracing.new_trace_id(),
-            delivered_key=idempotency.delivered_key(request.source, key) if key else nonce,
+            trace_id=(parent.admission.trace_id if parent else envelope.trace_id)
+            or tracing.new_trace_id(),
+            delivered_key=idempotency.delivered_key(request.source, key) if key else request.nonce,
             accepted_at=accepted_at,
-            deadline=_deadline(envelope, contract.spec, parent, accepted_at),
-            route=route,
-            policy=self._policy(contract.spec),
-            lineage=lineage,
+            deadline=_earliest(accepted_at, expires_at, *limits) or accepted_at,
+            expires_at=expires_at,
+            route=plan.route,
+            policy=self._policy(spec),
+            lineage=request.lineage,
+            redactions=redactions,
         )
-        task = Task(id=task_id, admission=admission, updated_at=accepted_at)
-        choice.permitted(registry, task)
-        await self._check_reply_to(task)
-        clean = await off_loop_if_large(
-            len(request.submission.payload),
-            lambda: _vet_payload(request, contract),
-            or_schema=contract.spec.input_schema,
-        )
-        return replace(
-            task,
-            admission=replace(admission, redactions=clean.redactions),
-            payload=clean.text,
+        task = Task(
+            id=task_id,
+            admission=admission,
+            updated_at=accepted_at,
+            payload=submission.payload,
             key_expires_at=accepted_at + window if window else None,
         )
+        return begin(task)
 
     async def enrol(self, task: Task, parent: Task | None) -> None:
         """List a child on its parent and its root, before it exists, so that the limit is exact."""
@@ -133,15 +132,15 @@ class Admitter:
         if event.task_id not in (*ancestor.children, *ancestor.descendants):
             raise delegation.too_many_descendants(ancestor)
 
-    async def _check_reply_to(self, task: Task) -> None:
-        envelope = task.admission.envelope
+    async def _check_reply_to(self, request: Request) -> None:
+        envelope = request.envelope
         if envelope.reply_to and goes_to_an_agent(envelope.reply_to):
             registry = self.routes.registry
-            route, _ = targets.resolve(
+            route = targets.resolve(
                 registry, envelope.reply_to, envelope.reply_capability, field="reply_to"
             )
-            reply = replace(task.admission, route=route, lineage=Lineage())
-            choice.permitted(registry, replace(task, admission=reply))
+            if refusal := sift(registry, route, Demand(request.source, frozenset(), ())).refusal:
+                raise refusal
         elif envelope.reply_capability:
             message = "reply_capability needs a reply_to of the form agent://NAME."
             raise Refusal("request_invalid", message, field="reply_capability")
@@ -163,26 +162,20 @@ class Admitter:
         )
 
 
-def _deadline(
-    envelope: Envelope, spec: CapabilitySpec, parent: Task | None, start: datetime
-) -> datetime:
-    asked = envelope.timeout_ms
-    limits = [start + (timedelta(milliseconds=asked) if asked else parse_duration(spec.timeout))]
-    if envelope.expires_at:
-        limits.append(envelope.expires_at)
-    if parent and not envelope.detached:
-        limits.append(parent.admission.deadline)
-    return max(min(limits), start).astimezone(start.tzinfo)
+def _earliest(start: datetime, *limits: datetime | None) -> datetime | None:
+    """In UTC, and within a range where adding to it cannot overflow."""
+    earliest = min(filter(None, limits), default=None)
+    return earliest and min(max(earliest, start), start + _LATEST).astimezone(start.tzinfo)
 
 
-def _vet_payload(request: Request, contract: Contract) -> values.Clean:
-    try:
-        schema = None if request.was_redacted else contract.input_schema
-    except InvalidSchema as error:
-        raise Refusal(
-            "not_ready",
-            f"This gateway cannot apply the schema of {contract.id}, which the operator accepted: "
-            f"{error}. Run the same release of both.",
-        ) from error
-    rules = values.Rules(schema, contract.spec.sensitive_data)
-    return values.vet_payload(request.submission.payload, rules)
+def _redacted(submission: Submission, spec: CapabilitySpec) -> tuple[Submission, tuple[str, ...]]:
+    envelope, sensitive = submission.envelope, spec.sensitive_data
+    payload = values.redacted(submission.payload, "/payload", sensitive)
+    if envelope.query is None:
+        return Submission(envelope, payload.text), payload.redactions
+    query = values.redacted(jsontext.dumps(envelope.query), "/query", sensitive)
+    # Redaction can lengthen it past what the field may hold.
+    envelope = envelope.model_copy(
+        update={"query": jsontext.loads(query.text)[:MAX_QUERY_LENGTH].strip()}
+    )
+    return Submission(envelope, payload.text), (*query.redactions, *payload.redactions)

@@ -29,9 +29,8 @@ from agent_reach_gateway.outbound.delivery import (
 )
 from agent_reach_gateway.outbound.envelope import EnvelopeAdapter
 from agent_reach_gateway.outbound.http import HttpAdapter
-from agent_reach_gateway.outbound.transport import LISTEN_AFTER_END_S
 from agent_reach_gateway.routing.feed import RouteFeed
-from agent_reach_gateway.routing.registry import Contract
+from agent_reach_gateway.routing.registry import Contract, Offering
 from agent_reach_gateway.service.background import Background, now, off_loop_if_large
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
@@ -40,6 +39,8 @@ from agent_reach_gateway.service.open_tasks import OpenTasks, Watch
 from agent_reach_gateway.store.interface import StoreUnavailable, TaskTooLarge
 
 MAX_IN_FLIGHT = 4096
+# How long a connection stays open for a late result.
+_LISTEN_AFTER_END_S = 60.0
 # An acknowledgement is stored only if no answer follows this soon, which saves a write.
 _QUICK_ANSWER = timedelta(milliseconds=200)
 _KEEP_TRYING_S = 3600
@@ -51,6 +52,7 @@ log = structlog.get_logger()
 class Flight:
     sent_at: datetime
     job: asyncio.Task[None] = field(init=False)
+    timer: asyncio.TimerHandle | None = None
     storing: bool = False
     """We know how it ended, and nothing else should be decided until that is stored."""
 
@@ -90,6 +92,8 @@ class Deliveries:
 
         def landed(_: object) -> None:
             del self._flights[attempt.permit]
+            if flight.timer:
+                flight.timer.cancel()
             wake.set()
 
         flight.job.add_done_callback(landed)
@@ -100,12 +104,20 @@ class Deliveries:
             if (flight := self.flight(attempt)) and not flight.storing:
                 # Hanging up is the only way to tell an HTTP agent to stop.
                 hang_up = task.state is State.CANCELLED and attempt.to.protocol == "HTTP"
-                delay = 0 if hang_up else LISTEN_AFTER_END_S
+                delay = 0 if hang_up else _LISTEN_AFTER_END_S
                 asyncio.get_running_loop().call_later(delay, self._hang_up, attempt.permit)
 
     async def tell_to_stop(self, task: Task, attempt: Attempt) -> bool:
         with suppress(CredentialUnusable):
-            return await self._envelope.cancel(task, await self._address(attempt))
+            return await self._envelope.cancel(
+                task, await self._address(attempt.to.agent, attempt.to.url)
+            )
+        return False
+
+    async def ask(self, offer: Offering, query: str) -> bool:
+        with suppress(CredentialUnusable):
+            address = await self._address(offer.agent, random.choice(offer.urls))
+            return await self._envelope.ask(address, offer.contract.id, query)
         return False
 
     async def conclude(self, task: Task, attempt: Attempt, reply: Reply) -> Task:
@@ -117,11 +129,23 @@ class Deliveries:
         if (flight := self._flights.get(permit)) and not flight.storing:
             flight.job.cancel()
 
+    def _hang_up_when_overdue(self, permit: str, watch: Watch) -> None:
+        """For a task that another replica has adopted, and that no driver here winds down."""
+        task = watch.task
+        end = task.finished_at or task.deadline_at(now())
+        left_s = (end - now()).total_seconds() + _LISTEN_AFTER_END_S
+        if left_s <= 0 or watch.deleted:
+            self._hang_up(permit)
+        elif flight := self._flights.get(permit):
+            later = asyncio.get_running_loop().call_later
+            flight.timer = later(left_s, self._hang_up_when_overdue, permit, watch)
+
     async def _fly(self, task: Task, attempt: Attempt, flight: Flight) -> None:
         with self.open_tasks.watching(task) as watch:
             if flight.storing:
                 await self._commit_eventually(watch, on.AttemptWithdrawn(attempt.permit))
                 return
+            self._hang_up_when_overdue(attempt.permit, watch)
             reply = await self._send(task, attempt)
             flight.storing = True
             self._note_health(attempt, reply)
@@ -132,10 +156,10 @@ class Deliveries:
 
     async def _send(self, task: Task, attempt: Attempt) -> Reply:
         try:
-            address = await self._address(attempt)
+            address = await self._address(attempt.to.agent, attempt.to.url)
         except CredentialUnusable as error:
             return on.NotDelivered(str(error))
-        budget_s = (task.admission.deadline - now()).total_seconds()
+        budget_s = (task.deadline_at(now()) - now()).total_seconds()
         if budget_s <= 0:
             return on.NotDelivered("the deadline passed before it was sent")
         delivery = Delivery(
@@ -148,14 +172,14 @@ class Deliveries:
         )
         return await self._adapters[attempt.to.protocol].deliver(delivery)
 
-    async def _address(self, attempt: Attempt) -> Address:
-        registry, agent = self.routes.registry, attempt.to.agent
+    async def _address(self, agent: str, url: str) -> Address:
+        registry = self.routes.registry
         route = registry.agents.get(agent)
         credential = {}
         if route and route.credentials:
             credential = await self.credentials.headers(agent, route.credentials)
         return Address(
-            url=attempt.to.url,
+            url=url,
             ca_bundle=registry.details(agent).ca_bundle,
             server_name=route.server_name if route else None,
             credential=credential,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from agent_reach.wire import Answer
+from agent_reach.wire import Answer, State
 from agent_reach_gateway.admission import idempotency, receipt_tokens
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.keyring import Keyring
@@ -16,11 +16,12 @@ from agent_reach_gateway.lifecycle import events as on
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.outbound.envelope import reply_for
 from agent_reach_gateway.refusal import Refusal
-from agent_reach_gateway.service.admitter import Request
+from agent_reach_gateway.routing import targets
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.request import Request
 from agent_reach_gateway.store.interface import Position, Query, TaskStore, position
 
 _READS_AT_ONCE = 16
@@ -75,17 +76,47 @@ class Desk:
                 return Page([], None)
             query = replace(query, source=caller.source)
         async with self.listings.take(caller.source):
-            # A new Task has no status to select on. One that settles meanwhile gains it.
-            unsettled = {position(task) for task in self.open_tasks.all() if query.matches(task)}
-            places = sorted({*unsettled, *await self.store.find(query)}, reverse=True)
-            return await self._read_page(caller, query, places, limit)
+            return await self._read_page(caller, query, await self.open_tasks.find(query), limit)
 
     async def cancel(self, caller: Caller, task_id: str) -> Task:
-        task = await self.get(caller, task_id)
-        if not caller.owns(task):
-            message = "Only the task's caller or an admin may cancel it. Answer `failed` instead."
-            raise Refusal("forbidden", message, task_id=task.id)
+        task = await self._owned(caller, task_id, "cancel")
         return await self._commit(task, on.Cancelled(f"Cancelled by {caller.source}."))
+
+    async def assign(
+        self, caller: Caller, task_id: str, capability: str | None, agent: str | None
+    ) -> Task:
+        """The task passes admission again, as its own caller's, for where it is now to go."""
+        task = await self._owned(caller, task_id, "assign")
+        admitter, held = self.intake.admitter, task.admission
+        if agent:
+            route = targets.to_agent(admitter.routes.registry, agent, capability, "agent")
+        else:
+            route = targets.to_capability(admitter.routes.registry, capability or "", "capability")
+        if task.state is State.AWAITING_ASSIGNMENT and held.route:
+            shortlisted = any(each.capability == route.capability for each in held.route.candidates)
+            parent_id = held.lineage.parent_id
+            request = Request(
+                submission=Submission(held.envelope, task.payload),
+                source=held.source,
+                nonce=held.nonce,
+                parent=await self.open_tasks.fetch(parent_id) if parent_id else None,
+                lineage=held.lineage,
+                route=replace(route, candidates=held.route.candidates),
+                derived=True,
+                was_redacted=shortlisted and bool(held.redactions),
+            )
+            new = (await admitter.admit(request, task.id)).admission
+            task = await self._commit(
+                task, on.Assigned(new.route or route, new.policy, new.deadline)
+            )
+        given = task.admission.route
+        if not (given and held.envelope.by_meaning) or (given.capability, given.agent) != (
+            route.capability,
+            route.agent,
+        ):
+            message = f"The task is {task.state}, and not awaiting assignment. Submit a new one."
+            raise Refusal("state_conflict", message, task_id=task.id)
+        return task
 
     async def discard(self, caller: Caller, task_id: str) -> Task:
         return await self._commit(await self._final(caller, task_id, "discard"), on.Discarded())
@@ -120,6 +151,13 @@ class Desk:
             with _deletion_as_not_found(task):
                 return await self.deliveries.conclude(task, attempt, reply_for(answer, size))
 
+    async def _owned(self, caller: Caller, task_id: str, action: str) -> Task:
+        task = await self.get(caller, task_id)
+        if not caller.owns(task):
+            message = f"Only the task's caller or an admin may {action} it. Answer it instead."
+            raise Refusal("forbidden", message, task_id=task.id)
+        return task
+
     async def _final(self, caller: Caller, task_id: str, action: str) -> Task:
         task = await self.get(caller, task_id)
         if not task.final:
@@ -135,6 +173,7 @@ class Desk:
         request = Request(
             submission=submission,
             source=old.source,
+            route=None if task.mode == "held" else old.route,
             derived=True,
             was_redacted=bool(old.redactions),
         )

@@ -10,6 +10,7 @@ from agent_reach_gateway.lifecycle.machine import apply
 from agent_reach_gateway.lifecycle.task import Task, Waiting
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import choice
+from agent_reach_gateway.routing.eligibility import permitted
 from agent_reach_gateway.routing.feed import RouteFeed
 from agent_reach_gateway.service.background import now
 from agent_reach_gateway.service.load import Load
@@ -30,7 +31,7 @@ class Dispatcher:
     def next_move(self, task: Task, *, may_send: bool) -> AttemptOpened | Queued | None:
         """None if it could be sent, but not by us just now. Raises if no agent may have it."""
         me = self._members.identity
-        offers = choice.permitted(self._routes.registry, task)
+        offers = permitted(self._routes.registry, task)
         decision = choice.choose(offers, task, self._load, self._random)
         if isinstance(decision, Waiting):
             for_a_slot = decision.agent if decision.unready is None else None
@@ -75,7 +76,7 @@ class Dispatcher:
 
     def can_fail_over(self, task: Task) -> bool:
         with suppress(Refusal):
-            offers = choice.permitted(self._routes.registry, task)
+            offers = permitted(self._routes.registry, task)
             return choice.can_fail_over(offers, task, self._load)
         return False
 

@@ -31,7 +31,7 @@ class Drafts:
         try:
             event: Admitted | Refused = await self._admission(draft)
         except Refusal as refusal:
-            unrouted = refusal.code in ("agent_not_found", "capability_not_found")
+            unrouted = refusal.code in ("agent_not_found", "capability_not_found", "no_match")
             if refusal.passing or (unrouted and known_for_s < ROUTE_GRACE_S):
                 return False
             event = Refused(refusal.as_failure())
@@ -46,11 +46,10 @@ class Drafts:
             await self._require_first_use(draft, key)
         caller = Caller(source, frozenset({"caller"}), trusted=self.trusted)
         request = await self.admitter.request_from(caller, source, submission)
-        task = await self.admitter.admit(request, draft.id)
+        task = await self.admitter.admit(replace(request, nonce=draft.admission.nonce), draft.id)
         await self.admitter.enrol(task, request.parent)
         admission = replace(
             task.admission,
-            nonce=draft.admission.nonce,
             hand_written=True,
             # GitOps would create a collected Task again, and so repeat its effect.
             policy=replace(task.admission.policy, keep_success=None, keep_failure=None),

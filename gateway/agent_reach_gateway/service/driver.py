@@ -9,19 +9,24 @@ from datetime import datetime, timedelta
 
 import structlog
 
+from agent_reach.wire import Gather
 from agent_reach_gateway.lifecycle import clock
 from agent_reach_gateway.lifecycle import events as on
+from agent_reach_gateway.lifecycle.gather import verdict
 from agent_reach_gateway.lifecycle.machine import apply
 from agent_reach_gateway.lifecycle.task import Attempt, Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.broadcast import Branches
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.drafts import Drafts
 from agent_reach_gateway.service.effects import Effects
+from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.membership import Membership
 from agent_reach_gateway.service.open_tasks import OpenTasks, Watch
+from agent_reach_gateway.service.pauses import Pauses
 from agent_reach_gateway.service.permits import Permits
 from agent_reach_gateway.store.interface import StoreUnavailable
 
@@ -45,6 +50,8 @@ class Workshop:
     deliveries: Deliveries
     drafts: Drafts
     effects: Effects
+    intake: Intake
+    pauses: Pauses
 
 
 class Driver:
@@ -54,6 +61,7 @@ class Driver:
         self._shop = shop
         self._watch = watch
         self._parent: Watch | None = None
+        self._branches: Branches | None = None
         self._cleanup = ExitStack()
         self._started = time.monotonic()
         self._publish_at = now() + PUBLISH_AFTER
@@ -103,16 +111,40 @@ class Driver:
             decided = await shop.drafts.admit(task, known_for_s=time.monotonic() - self._started)
             return None if decided else now() + _SOON
         if now() >= clock.expiry(task):
+            if task.mode == "broadcast":
+                return await self._gather(task, overdue=True)
             return await self._commit(on.Expired())
         if reason := await self._why_orphaned(task):
             return await self._commit(on.Cancelled(reason))
-        attempt = task.open_attempt
-        due = await (self._await_answer(task, attempt) if attempt else self._dispatch(task))
+        if (held_up := shop.pauses.below(task.id)) != (task.paused_at is not None):
+            return await self._commit(on.ClockSet(running=not held_up))
+        due = await self._advance(task)
         if not self._watch.task.stored.published:
             if now() >= self._publish_at:
                 return await self._commit(on.Published())
             due = min(due or self._publish_at, self._publish_at)
         return min(due or clock.expiry(task), clock.expiry(task))
+
+    async def _advance(self, task: Task) -> datetime | None:
+        if task.mode == "held":
+            return None
+        if task.mode == "broadcast":
+            return await self._gather(task, overdue=False)
+        attempt = task.open_attempt
+        return await (self._await_answer(task, attempt) if attempt else self._dispatch(task))
+
+    async def _gather(self, task: Task, *, overdue: bool) -> datetime | None:
+        self._branches = self._branches or Branches(
+            self._shop.intake, self._cleanup, self._watch.wake
+        )
+        branches = await self._branches.survey(task)
+        all_made = all(each.task or each.fault for each in branches)
+        rules = task.admission.envelope.gather or Gather()
+        if gathered := verdict(rules, branches, overdue=overdue):
+            return await self._commit(gathered)
+        if all_made and not task.branched:
+            return await self._commit(on.Branched())
+        return None if all_made else now() + _SOON
 
     def _use_permit(self, task: Task, *, send: bool) -> None:
         for attempt in task.attempts:

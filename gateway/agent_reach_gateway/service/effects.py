@@ -14,9 +14,10 @@ from agent_reach_gateway.lifecycle.receipt import receipt_json
 from agent_reach_gateway.lifecycle.task import Callback, Task
 from agent_reach_gateway.outbound.webhooks import Undelivered, Webhooks
 from agent_reach_gateway.refusal import Refusal
-from agent_reach_gateway.service.admitter import Request, goes_to_an_agent
+from agent_reach_gateway.service.admitter import goes_to_an_agent
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.intake import Intake
+from agent_reach_gateway.service.request import Request
 
 _NOTICE_PAUSES_S = (0, 0.5, 1.5)
 _LONGEST_WAIT = timedelta(minutes=5)

@@ -29,12 +29,16 @@ from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.drafts import Drafts
 from agent_reach_gateway.service.driver import Workshop
 from agent_reach_gateway.service.effects import Effects
+from agent_reach_gateway.service.explainer import Explainer
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger
 from agent_reach_gateway.service.load import Load
+from agent_reach_gateway.service.meaning import Meaning
 from agent_reach_gateway.service.membership import Membership
 from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.pauses import Pauses
 from agent_reach_gateway.service.permits import Permits
+from agent_reach_gateway.service.planner import Planner
 from agent_reach_gateway.service.runner import Runner
 from agent_reach_gateway.settings import GatewaySettings
 from agent_reach_gateway.store.interface import TaskStore
@@ -83,7 +87,11 @@ class Gateway:
             background=self._background,
             public_url=self.base_url,
         )
+        self._meaning = Meaning(settings.semantic_options, self.routes, self.load, deliveries)
+        planner = Planner(routes=self.routes, open_tasks=self._open_tasks, meaning=self._meaning)
         admitter = Admitter(
+            planner=planner,
+            hold_timeout=settings.hold_timeout,
             routes=self.routes,
             open_tasks=self._open_tasks,
             ledger=ledger,
@@ -91,6 +99,7 @@ class Gateway:
             keep_successes=settings.keep_successes,
             keep_failures=settings.keep_failures,
         )
+        self.explainer = Explainer(admitter=admitter, planner=planner, load=self.load, turns=turns)
         self.intake = Intake(
             admitter=admitter,
             capacity=self._capacity,
@@ -133,9 +142,12 @@ class Gateway:
             deliveries=deliveries,
             drafts=drafts,
             effects=effects,
+            intake=self.intake,
+            pauses=Pauses(self._open_tasks),
         )
         self._runner = Runner(shop, self._background)
         self._open_tasks.listeners.append(self._runner.task_changed)
+        shop.pauses.on_change.append(self._runner.wake)
         self.load.on_room.append(self._runner.room_at)
         self.routes.on_change.append(self._runner.wake_all)
         self._members.on_change.append(self._runner.wake_all)
@@ -172,6 +184,7 @@ class Gateway:
         """Until it is cancelled, or one of its parts fails."""
         try:
             async with asyncio.TaskGroup() as group:
+                group.create_task(self._meaning.matcher.run())
                 for part in (self.routes, self._keyring, self._open_tasks, self._capacity):
                     group.create_task(part.run())
                 # A Lease invites work, so it is taken only when we could do some.

@@ -79,6 +79,8 @@ class Intake:
             # With no owner it is adopted by a replica that can deliver.
             able = self.members.takes_work
             task = replace(task, owner=self.members.identity if able else None)
+            if task.mode != "one":
+                return await self._create(task)
             move = self.dispatcher.next_move(task, may_send=able and self.deliveries.has_room)
             if not reserved:
                 self.dispatcher.check_queue(task, move)

@@ -15,7 +15,13 @@ from agent_reach.kube.follow import Changed, Left, Listed
 from agent_reach_gateway import metrics
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.service.background import Background
-from agent_reach_gateway.store.interface import StoreUnavailable, TaskStore
+from agent_reach_gateway.store.interface import (
+    Position,
+    Query,
+    StoreUnavailable,
+    TaskStore,
+    position,
+)
 
 Listener = Callable[[Task | None, Task | None], None]
 """Takes the old and the new copy. A task leaves as its settled copy, or as None if we lack that."""
@@ -79,6 +85,12 @@ class OpenTasks:
         if task:
             self.observe(task)
         return task
+
+    async def find(self, query: Query) -> list[Position]:
+        """Newest first."""
+        # A new Task has no status to select on. One that settles meanwhile gains it.
+        unsettled = {position(task) for task in self._tasks.values() if query.matches(task)}
+        return sorted({*unsettled, *await self._store.find(query)}, reverse=True)
 
     def observe(self, task: Task) -> None:
         for watch in self._watches.get(task.id, ()):

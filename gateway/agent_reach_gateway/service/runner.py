@@ -42,6 +42,11 @@ class Runner:
                 if wake := self._drivers.get(nonce):
                     wake.set()
 
+    def wake(self, task_id: str) -> None:
+        task = self._shop.open_tasks.get(task_id)
+        if task and (wake := self._drivers.get(task.admission.nonce)):
+            wake.set()
+
     def wake_all(self) -> None:
         for wake in self._drivers.values():
             wake.set()
@@ -111,5 +116,5 @@ class Runner:
         open_tasks = self._shop.open_tasks
         with suppress(StoreUnavailable):
             for task in open_tasks.all():
-                if not task.final and now() - task.admission.deadline > _OVERDUE:
+                if not task.final and now() - task.deadline > _OVERDUE:
                     await open_tasks.fetch(task.id)

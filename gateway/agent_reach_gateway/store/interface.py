@@ -50,6 +50,7 @@ class Query:
     capability: str | None = None
     source: str | None = None
     trace_id: str | None = None
+    session_id: str | None = None
     idempotency_key: str | None = None
     code: str | None = None
     dead_letter: bool | None = None
@@ -68,6 +69,7 @@ class Query:
             and self.capability in (None, task.capability)
             and self.source in (None, task.admission.source)
             and self.trace_id in (None, task.admission.trace_id)
+            and self.session_id in (None, task.admission.envelope.session_id)
             and self.idempotency_key in (None, task.admission.envelope.idempotency_key)
             and self.code in (None, task.error and task.error.code)
             and self.dead_letter in (None, task.dead_letter)

@@ -81,6 +81,7 @@ class KubernetesStore:
             "status.source": query.source,
             "status.deadLetter": dead_letter,
             "spec.idempotencyKey": query.idempotency_key,
+            "spec.sessionId": query.session_id,
         }
         fields = field_selector({name: value for name, value in selectable.items() if value})
         # Printer columns are a hundredth of the bytes of whole Tasks.

@@ -55,7 +55,8 @@ def for_create(task: Task, record: str) -> Object:
 
 def for_status(task: Task, record: str) -> Object:
     admission = task.admission
-    redacted = admission.hand_written and admission.redactions
+    # Admission may have redacted a person's payload, or made one from the query.
+    rewritten = admission.hand_written and (admission.redactions or admission.envelope.by_meaning)
     status = TaskStatus(
         phase=task.state.phase,
         conditions=_conditions(task),
@@ -84,7 +85,7 @@ def for_status(task: Task, record: str) -> Object:
         size_bytes=size_of(task, record),
         record=record,
         late_result=task.late_result and encode_text(task.late_result),
-        redacted_payload=encode_text(task.payload) if redacted else None,
+        admitted_payload=encode_text(task.payload) if rewritten else None,
     )
     return {
         "metadata": {"name": task.id, "resourceVersion": task.stored.version},
@@ -135,8 +136,8 @@ def from_resource(resource: Object) -> Task:
 def _payload(task: Task, spec: Object, status: Object) -> str:
     if not task.admission.hand_written:
         return decode_text(spec["encodedPayload"])
-    if "redactedPayload" in status:
-        return decode_text(status["redactedPayload"])
+    if "admittedPayload" in status:
+        return decode_text(status["admittedPayload"])
     # Until admission has redacted it, the payload stays in the spec.
     return jsontext.dumps(spec.get("payload", {})) if task.admission.route else "null"
 

@@ -3,14 +3,16 @@
 None of it depends on health, so a change of readiness reuses the whole catalog.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from agent_reach.resources.agent import AgentSpec
-from agent_reach.resources.capability import CapabilitySpec
+from agent_reach.resources.capability import CapabilitySpec, folded
 from agent_reach.table import AgentDetails, AgentRoute, Offer
 from agent_reach_operator.plan import shards
+from agent_reach_operator.plan.aliases import Aliases, award_aliases
 from agent_reach_operator.plan.conditions import ACCEPTED, RESOLVED, Verdict, problem, worst
 from agent_reach_operator.plan.declared import Declared, DeclaredAgent, DeclaredCapability
 
@@ -23,6 +25,8 @@ class Holders:
 
     ids: Set[tuple[str, str]] = frozenset()
     accounts: Set[tuple[str, str]] = frozenset()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """The capability id that has each folded alias."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Catalog:
     rejected_agents: Sequence[tuple[DeclaredAgent, Verdict]]
     capabilities: Sequence[tuple[DeclaredCapability, Verdict]]
     """Each with its Accepted condition."""
+    aliases: Aliases
     holders: Holders
     shards: Mapping[str, shards.Document]
 
@@ -53,9 +58,9 @@ def build_catalog(
 ) -> Catalog:
     # A holder that a bad edit made invalid keeps its id, or a typo would hand its callers away.
     claims = (
-        (each.id, each)
+        (each.versioned_id, each)
         for each in capabilities
-        if not isinstance(each.spec, Verdict) or (each.id, each.name) in holders.ids
+        if not isinstance(each.spec, Verdict) or (each.versioned_id, each.name) in holders.ids
     )
     by_id = _award(claims, holders.ids)
     judged = [(each, _acceptance(each, by_id)) for each in capabilities]
@@ -65,7 +70,10 @@ def build_catalog(
         for each, verdict in judged
         if verdict.holds and not isinstance(each.spec, Verdict)
     ]
-    claimants = {each.id: each for each in capabilities} | by_id
+    claimants = defaultdict[str, list[str]](list)
+    for each in ({each.versioned_id: each for each in capabilities} | by_id).values():
+        claimants[each.id].append(each.name)
+    aliases = award_aliases([each for each, verdict in judged if verdict.holds], holders.aliases)
 
     valid = [(each, each.spec) for each in agents if not isinstance(each.spec, Verdict)]
     accounts = ((account, each) for each, spec in valid if (account := _account(spec, namespace)))
@@ -73,9 +81,10 @@ def build_catalog(
 
     accepted = []
     for agent, spec in sorted(valid, key=lambda pair: pair[0].name):
-        wanted = [Offer(contract=each.name, path=each.path) for each in spec.capabilities]
-        if not wanted and agent.name in claimants:
-            wanted = [Offer(contract=claimants[agent.name].name)]
+        wanted = [
+            Offer(contract=each.name, weight=each.weight, path=each.path)
+            for each in spec.capabilities
+        ] or [Offer(contract=name) for name in sorted(claimants.get(agent.name, ()))]
         offers = tuple(offer for offer in wanted if acceptance.get(offer.contract))
         if not wanted:
             offers = (Offer(contract=f"agent/{agent.name}"),)
@@ -91,7 +100,8 @@ def build_catalog(
         agents=accepted,
         rejected_agents=[(each, each.spec) for each in agents if isinstance(each.spec, Verdict)],
         capabilities=judged,
-        holders=Holders(_held(by_id), _held(by_account)),
+        aliases=aliases,
+        holders=Holders(_held(by_id), _held(by_account), aliases.holders),
         shards=shards.pack(entries),
     )
 
@@ -113,13 +123,13 @@ def _held(winners: Mapping[str, Declared[Any]]) -> Set[tuple[str, str]]:
 def _acceptance(capability: DeclaredCapability, by_id: Mapping[str, DeclaredCapability]) -> Verdict:
     if isinstance(capability.spec, Verdict):
         return capability.spec
-    holder = by_id[capability.id]
+    holder = by_id[capability.versioned_id]
     if holder is capability:
         return ACCEPTED
     return problem(
         "DuplicateID",
-        f'The id "{capability.id}" is held by the Capability {holder.name}. '
-        "Change spec.id, or delete one of the two.",
+        f'The id "{capability.versioned_id}" is held by the Capability {holder.name}. '
+        "Change spec.id or spec.version, or delete one of the two.",
     )
 
 
@@ -163,6 +173,7 @@ def _route(spec: AgentSpec, offers: tuple[Offer, ...], account: str | None) -> A
         ready=False,
         reason="Pending",
         offers=offers,
+        tags=tuple(map(folded, spec.tags)),
         display_name=spec.display_name,
         version=spec.version,
         max_concurrency=spec.max_concurrency,

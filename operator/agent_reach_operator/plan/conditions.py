@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 TYPES = ("Accepted", "ResolvedRefs", "Ready")
+_ADVICE = "WellDescribed"
 _CAPABILITY_FIELDS = ("id", "agents", "readyAgents")
 _MAX_MESSAGE = 1024
 
@@ -51,10 +52,12 @@ class Report(NamedTuple):
     id: str | None = None
     agents: int | None = None
     ready_agents: int | None = None
+    advice: Verdict | None = None
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        return dict(zip(TYPES, (self.accepted, self.resolved, self.ready), strict=True))
+        verdicts = dict(zip(TYPES, (self.accepted, self.resolved, self.ready), strict=True))
+        return verdicts | ({_ADVICE: self.advice} if self.advice else {})
 
 
 def rejection(generation: int, why: Verdict) -> Report:
@@ -73,13 +76,14 @@ class Status(NamedTuple):
     @classmethod
     def read(cls, status: Mapping[str, Any]) -> "Status":
         by_type = {condition["type"]: condition for condition in status.get("conditions", ())}
-        conditions = [by_type.get(kind, {}) for kind in TYPES]
-        accepted, resolved, ready = (
+        conditions = [by_type.get(kind, {}) for kind in (*TYPES, _ADVICE)]
+        accepted, resolved, ready, advice = (
             Verdict(each.get("status", "Unknown"), each.get("reason", ""), each.get("message", ""))
             for each in conditions
         )
         extras = map(status.get, _CAPABILITY_FIELDS)
         report = Report(status.get("observedGeneration"), accepted, resolved, ready, *extras)
+        report = report._replace(advice=advice if _ADVICE in by_type else None)
         return cls(report, tuple(each.get("lastTransitionTime") for each in conditions))
 
     def updated(self, report: Report, now: datetime) -> dict[str, Any]:
@@ -90,10 +94,11 @@ class Status(NamedTuple):
             {
                 "type": kind,
                 **verdict._asdict(),
-                "lastTransitionTime": (verdict.status == before[kind].status and since) or stamp,
+                "lastTransitionTime": (verdict.status == before.get(kind, verdict).status and since)
+                or stamp,
                 "observedGeneration": report.generation,
             }
-            for (kind, verdict), since in zip(report.verdicts.items(), self.since, strict=True)
+            for (kind, verdict), since in zip(report.verdicts.items(), self.since, strict=False)
         ]
         extras = zip(
             _CAPABILITY_FIELDS, (report.id, report.agents, report.ready_agents), strict=True
@@ -109,7 +114,7 @@ def news(before: Report, after: Report) -> Verdict | None:
     """The one change most worth an Event: the first new problem, else the last recovery."""
     changed = [
         new
-        for old, new in zip(before.verdicts.values(), after.verdicts.values(), strict=True)
+        for old, new in ((before.verdicts[kind], after.verdicts[kind]) for kind in TYPES)
         if new.status != "Unknown" and (old.status, old.reason) != (new.status, new.reason)
     ]
     return next((new for new in changed if not new.holds), changed[-1]) if changed else None

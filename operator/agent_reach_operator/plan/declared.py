@@ -1,7 +1,7 @@
 """Judges an Agent or a Capability by itself. This is the costly part, done once per generation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from cryptography import x509
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from yarl import URL
 
 from agent_reach.resources.agent import AgentSpec
-from agent_reach.resources.capability import CapabilitySpec
+from agent_reach.resources.capability import CapabilitySpec, folded
 from agent_reach.schemas import InvalidSchema, compile_schema
 from agent_reach_operator.plan import shards
 from agent_reach_operator.plan.conditions import Verdict, problem
@@ -28,6 +28,14 @@ class Declared(Generic[Spec]):
     """The capability id that it claims, valid or not. An Agent's is its name."""
     spec: Spec | Verdict
     """What is kept of a valid spec, or why it is not accepted."""
+    version: int = 1
+    aliases: tuple[str, ...] = ()
+    """Folded."""
+    examples: int = 0
+
+    @property
+    def versioned_id(self) -> str:
+        return self.id if self.version == 1 else f"{self.id}@v{self.version}"
 
     @property
     def seniority(self) -> tuple[str, str]:
@@ -45,7 +53,12 @@ def read_agent(raw: Mapping[str, Any]) -> DeclaredAgent:
 def read_capability(raw: Mapping[str, Any]) -> DeclaredCapability:
     name, spec = raw["metadata"]["name"], raw.get("spec", {})
     claimed = spec.get("id") or name
-    return _declared(raw, claimed, _contract(name, {**spec, "id": claimed}))
+    return replace(
+        _declared(raw, claimed, _contract(name, {**spec, "id": claimed})),
+        version=spec.get("version", 1),
+        aliases=tuple(dict.fromkeys(map(folded, spec.get("aliases", ())))),
+        examples=len({folded(text) for text in spec.get("examples", ())} - {""}),
+    )
 
 
 def _declared(raw: Mapping[str, Any], claimed: str, spec: Spec | Verdict) -> Declared[Spec]:

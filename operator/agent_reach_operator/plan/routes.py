@@ -11,7 +11,6 @@ from agent_reach.table import AgentRoute, Table
 from agent_reach_operator.plan.catalog import Catalog
 from agent_reach_operator.plan.conditions import (
     ACCEPTED,
-    RESOLVED,
     Report,
     Verdict,
     problem,
@@ -34,6 +33,12 @@ _OFFERED = Verdict("True", "Ready", "A ready agent offers it.")
 _NO_AGENTS = problem("NoAgents", "No agent offers it. List it in an Agent's spec.capabilities.")
 _NO_READY_AGENTS = problem(
     "NoReadyAgents", "No agent that offers it is ready. Their Ready conditions say why."
+)
+_WELL_DESCRIBED = Verdict("True", "HasExamples", "It has examples for routing by meaning.")
+_FEW_EXAMPLES = problem(
+    "FewExamples",
+    "With fewer than two examples, routing by meaning is less accurate and more often unsure. "
+    "Add about five to spec.examples. Other routing is not affected.",
 )
 
 LastKnown = Mapping[tuple[str, int], AgentRoute]
@@ -67,7 +72,11 @@ def plan_routes(catalog: Catalog, seen: Sightings, last_known: LastKnown) -> Pla
         if not last:
             resolved = worst(health.resolved, agent.resolved)
             reports[declared.uid] = Report(declared.generation, ACCEPTED, resolved, health.ready)
-    planned = Table(agents=routes, shards=tuple(sorted(catalog.shards)))
+    planned = Table(
+        agents=routes,
+        contested_aliases=catalog.aliases.contested,
+        shards=tuple(sorted(catalog.shards)),
+    )
     return Plan(
         table=planned,
         document=render(planned),
@@ -101,10 +110,19 @@ def _capability_reports(catalog: Catalog, routes: Mapping[str, AgentRoute]) -> d
             agents, ready_agents = offered[each.name], ready[each.name]
             verdict = _OFFERED if ready_agents else _NO_READY_AGENTS if agents else _NO_AGENTS
             reports[each.uid] = Report(
-                each.generation, accepted, RESOLVED, verdict, each.id, agents, ready_agents
+                each.generation,
+                accepted,
+                catalog.aliases.verdict(each),
+                verdict,
+                each.versioned_id,
+                agents,
+                ready_agents,
+                advice=_WELL_DESCRIBED if each.examples >= 2 else _FEW_EXAMPLES,
             )
         else:
-            held = each.id if (each.id, each.name) in catalog.holders.ids else None
+            held = (
+                each.versioned_id if (each.versioned_id, each.name) in catalog.holders.ids else None
+            )
             report = rejection(each.generation, accepted)
             reports[each.uid] = report._replace(id=held, agents=0, ready_agents=0)
     return reports
@@ -130,7 +148,9 @@ def render(planned: Table) -> Document:
         for name, route in planned.agents.items()
     )
     shards = msgspec.json.format(jsontext.encode(planned.shards))
-    text = b'{"format": %d, "agents": {\n%s\n}, "shards": %s}\n' % (planned.format, agents, shards)
+    aliases = jsontext.encode(planned.contested_aliases)
+    layout = b'{"format": %d, "agents": {\n%s\n}, "contested_aliases": %s, "shards": %s}\n'
+    text = layout % (planned.format, agents, aliases, shards)
     return Document.of(table.DATA_KEY, text)
 
 

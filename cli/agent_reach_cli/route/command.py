@@ -1,0 +1,113 @@
+"""Asks a gateway for dry runs, and shows what it says."""
+
+import asyncio
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from agent_reach.wire import RouteDecision
+from agent_reach_cli.errors import CommandError
+from agent_reach_cli.gateway_client import GatewayClient
+from agent_reach_cli.route.labelled import Labelled, read_labelled
+from agent_reach_cli.route.scoring import Score, score, with_known_labels
+
+_AT_ONCE = 8
+_CONFUSIONS_SHOWN = 15
+
+
+async def explain(gateway: GatewayClient, request: str, tags: list[str], as_json: bool) -> bool:
+    """True if it would be routed."""
+    async with gateway:
+        is_target = request.strip().lower().startswith(("agent://", "router://"))
+        decision = await _dry_run(
+            gateway, {"target": request} if is_target else _by_meaning(request), tags
+        )
+    if as_json:
+        print(decision.model_dump_json(indent=2))
+    else:
+        console = Console(highlight=False)
+        console.print(_plain(f"{decision.decision}: {decision.reason}"))
+        candidates = ((c.capability, c.agent or "-", f"{c.score:.3f}") for c in decision.candidates)
+        _show(console, ("Capability", "Agent", "Score"), candidates)
+        excluded = ((each.agent, each.capability, each.reason) for each in decision.excluded)
+        _show(console, ("Excluded", "Capability", "Because"), excluded)
+    return decision.decision == "routed"
+
+
+async def evaluate(
+    gateway: GatewayClient, path: Path, encoding: str, tags: list[str], as_json: bool
+) -> None:
+    requests = read_labelled(path, encoding)
+    async with gateway:
+        requests = with_known_labels(
+            requests, (await gateway.call("GET", "/v1/capabilities"))["items"]
+        )
+        result = score(await _route_all(gateway, requests, tags))
+    if as_json:
+        print(json.dumps(asdict(result), indent=2, ensure_ascii=False))
+    else:
+        _show_score(result)
+
+
+async def _route_all(
+    gateway: GatewayClient, requests: Sequence[Labelled], tags: list[str]
+) -> list[tuple[Labelled, RouteDecision]]:
+    async def route(request: Labelled) -> tuple[Labelled, RouteDecision]:
+        try:
+            return request, await _dry_run(gateway, _by_meaning(request.query), tags)
+        except CommandError as error:
+            raise CommandError(f"line {request.line}: {error}") from error
+
+    results: list[tuple[Labelled, RouteDecision]] = []
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        for start in progress.track(range(0, len(requests), _AT_ONCE), description="Routing"):
+            results += await asyncio.gather(*map(route, requests[start : start + _AT_ONCE]))
+    return results
+
+
+def _by_meaning(query: str) -> dict[str, object]:
+    return {"target": "router://semantic", "query": query}
+
+
+async def _dry_run(
+    gateway: GatewayClient, envelope: dict[str, object], tags: list[str]
+) -> RouteDecision:
+    return RouteDecision.model_validate(
+        await gateway.call("POST", "/v1/route", envelope | {"tags": tags})
+    )
+
+
+def _show_score(result: Score) -> None:
+    console = Console(highlight=False)
+    console.print(f"Best candidate is right     {result.top_1}")
+    console.print(f"In-scope requests routed    {result.routed}")
+    console.print(f"Routed requests right       {result.right}")
+    console.print(f"Out-of-scope requests held  {result.held}")
+    confusions = (
+        (each.expected or "(out of scope)", each.got, str(each.count), each.example)
+        for each in result.confusions[:_CONFUSIONS_SHOWN]
+    )
+    _show(console, ("Expected", "Taken for", "Times", "For example"), confusions)
+    if result.confusions:
+        console.print("\nAdd examples that tell these apart. -o json lists every confusion.")
+
+
+def _show(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    if table.rows:
+        console.print()
+        console.print(table)
+
+
+def _plain(text: str) -> Text:
+    """Neither markup nor terminal escapes."""
+    return Text("".join(char if char.isprintable() else " " for char in text))

@@ -1,0 +1,53 @@
+"""An envelope as it arrives over HTTP: the body, and the headers that stand for its fields."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from fastapi import Request
+from pydantic import ValidationError
+
+from agent_reach.wire import Envelope
+from agent_reach_gateway import tracing
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.admission.parsing import Submission, invalid_field, parse_submission
+from agent_reach_gateway.inbound.bodies import body_of
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.background import off_loop_if_large
+
+
+@asynccontextmanager
+async def envelope_of(
+    request: Request, caller: Caller
+) -> AsyncIterator[tuple[Submission, str | None]]:
+    """With the parent that its baggage implies."""
+    async with body_of(request, caller.source) as body:
+        submission = await off_loop_if_large(len(body), lambda: parse_submission(body))
+        submission = _with_headers(submission, request)
+        request.state.trace_id = submission.envelope.trace_id
+        yield submission, tracing.parent_in(",".join(request.headers.getlist("baggage")))
+
+
+def _with_headers(submission: Submission, request: Request) -> Submission:
+    envelope = submission.envelope
+    additions = {}
+    if header := request.headers.get("idempotency-key"):
+        key = _key_in(header)
+        if envelope.idempotency_key not in (None, key):
+            message = "The Idempotency-Key header and idempotency_key differ. Send one of them."
+            raise Refusal("request_invalid", message, field="idempotency_key")
+        additions["idempotency_key"] = key
+    traced = tracing.trace_id_in(request.headers.get("traceparent", ""))
+    if traced and not envelope.trace_id:
+        additions["trace_id"] = traced
+    return replace(submission, envelope=envelope.model_copy(update=additions))
+
+
+def _key_in(header: str) -> str | None:
+    # Headers are decoded as Latin-1, and the IETF draft puts the key in quotes.
+    text = header.encode("latin-1").decode(errors="backslashreplace").strip()
+    text = text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+    try:
+        return Envelope(target="-", idempotency_key=text).idempotency_key
+    except ValidationError as error:
+        raise invalid_field(error.errors(), []) from None

@@ -1,0 +1,114 @@
+"""Makes and follows the branches of one broadcast."""
+
+import asyncio
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import timedelta
+
+from agent_reach.wire import MAX_TIMEOUT_MS, Failure, Gather
+from agent_reach_gateway.admission import idempotency
+from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.lifecycle.gather import Progress
+from agent_reach_gateway.lifecycle.task import Branch, Route, Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.routing import targets
+from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.intake import Intake
+from agent_reach_gateway.service.open_tasks import Watch
+from agent_reach_gateway.service.request import Request
+from agent_reach_gateway.store.interface import StoreUnavailable
+
+# A branch that was collected before its broadcast had noted it would be made a second time.
+_KEPT_PAST_DEADLINE = timedelta(minutes=1)
+_DELETED = Failure(code="cancelled", message="Its Task was deleted, or could not be made.")
+_NOT_INHERITED = (
+    "gather",
+    "idempotency_key",
+    "idempotency_window_s",
+    "reply_to",
+    "reply_capability",
+)
+
+
+class Branches:
+    def __init__(self, intake: Intake, cleanup: ExitStack, wake: asyncio.Event) -> None:
+        self._intake = intake
+        self._cleanup = cleanup
+        self._wake = wake
+        self._watches: dict[Branch, Watch] = {}
+        self._faults: dict[Branch, Failure] = {}
+        self._progress: dict[Branch, Progress] = {}
+
+    async def survey(self, task: Task) -> list[Progress]:
+        """Finds or makes every branch that it can, and tells how each stands."""
+        assert task.admission.route is not None
+        branches = task.admission.route.branches
+        unknown = (
+            each for each in branches if each not in self._watches and each not in self._faults
+        )
+        await asyncio.gather(*(self._find_or_make(task, each) for each in unknown))
+        by = (task.admission.envelope.gather or Gather()).by or ""
+        return [self._progress_of(branch, by) for branch in branches]
+
+    def _progress_of(self, branch: Branch, by: str) -> Progress:
+        watch = self._watches.get(branch)
+        fault = _DELETED if watch and watch.deleted and not watch.task.final else None
+        current = Progress(
+            branch, by, watch.task if watch else None, fault or self._faults.get(branch)
+        )
+        # The earlier object has its ballot worked out already.
+        if self._progress.get(branch) != current:
+            self._progress[branch] = current
+        return self._progress[branch]
+
+    async def _find_or_make(self, task: Task, branch: Branch) -> None:
+        open_tasks = self._intake.open_tasks
+        try:
+            child = open_tasks.get(branch.task_id) or await open_tasks.fetch(branch.task_id)
+            if child is None and (task.branched or now() >= task.admission.deadline):
+                self._faults[branch] = _DELETED
+                return
+            child = child or await self._make(task, branch)
+        except StoreUnavailable:
+            return
+        except Refusal as refusal:
+            if not refusal.passing:
+                self._faults[branch] = refusal.as_failure()
+            return
+        self._watches[branch] = self._cleanup.enter_context(open_tasks.watching(child, self._wake))
+
+    async def _make(self, task: Task, branch: Branch) -> Task:
+        above = task.admission
+        assert above.route is not None
+        changes = dict.fromkeys(_NOT_INHERITED) | {
+            "target": f"agent://{branch.agent}",
+            "capability": task.capability,
+            "parent_id": task.id,
+            "detached": False,
+            "timeout_ms": MAX_TIMEOUT_MS,  # So that the broadcast's deadline is the one that holds.
+        }
+        request = Request(
+            submission=Submission(above.envelope.model_copy(update=changes), task.payload),
+            source=above.source,
+            parent=task,
+            # No agent stands between the two, so this is no hop.
+            lineage=replace(
+                above.lineage, parent_id=task.id, root_id=above.lineage.root_id or task.id
+            ),
+            route=Route(
+                capability=task.capability, agent=branch.agent, versions=above.route.versions
+            ),
+            derived=True,
+            was_redacted=bool(above.redactions),
+        )
+        targets.require_agent(self._intake.admitter.routes.registry, branch.agent)
+        child = await self._intake.admitter.admit(request, branch.task_id)
+        admission = replace(
+            child.admission,
+            delivered_key=idempotency.delivered_key(above.delivered_key, branch.agent),
+            redactions=above.redactions,
+        )
+        keep_until = above.deadline + _KEPT_PAST_DEADLINE
+        return await self._intake.store(
+            replace(child, admission=admission, key_expires_at=keep_until), task
+        )

@@ -1,0 +1,32 @@
+"""What admission is asked to judge."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from agent_reach.wire import Envelope
+from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.lifecycle.task import Lineage, Route, Task
+from agent_reach_gateway.routing.eligibility import Demand
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    submission: Submission
+    source: str
+    nonce: str = field(default_factory=lambda: secrets.token_hex(16))
+    parent: Task | None = None
+    lineage: Lineage = field(default_factory=Lineage)
+    route: Route | None = None
+    """In place of the envelope's target, where that has been resolved before."""
+    derived: bool = False
+    """The gateway makes it from another task, so it needs no idempotency key of its own."""
+    was_redacted: bool = False
+    """It passed its schema before redaction, and might not pass it after."""
+
+    @property
+    def envelope(self) -> Envelope:
+        return self.submission.envelope
+
+    @property
+    def demand(self) -> Demand:
+        return Demand.of(self.source, self.envelope, self.lineage)

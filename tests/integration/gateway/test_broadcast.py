@@ -1,0 +1,166 @@
+"""One task for each agent, gathered into one result."""
+
+import asyncio
+
+import pytest
+
+from support.agents import Gate, acknowledge, status, succeed
+from support.mesh import OPEN, running_mesh, unique
+from support.polling import eventually
+
+VOTE = {"mode": "vote", "by": "/label"}
+
+
+def says(label):
+    return lambda call: succeed({"label": label, "why": unique()}, usage={"output_tokens": 5})
+
+
+async def panel(mesh, *behaviours):
+    """Agents of one capability, in the order of their branches. None is one that is down."""
+    capability, stem = await mesh.capability(), unique()
+    agents = await asyncio.gather(
+        *(
+            mesh.agent(
+                behaviour or acknowledge,
+                name=f"{stem}-{n}",
+                offers=[capability],
+                suspend=not behaviour,
+            )
+            for n, behaviour in enumerate(behaviours)
+        )
+    )
+    return f"router://broadcast/{capability}", agents
+
+
+def states(receipt):
+    return [branch["state"] for branch in receipt["result"]["branches"]]
+
+
+async def test_all_gives_every_agents_result_and_each_has_a_key_of_its_own(mesh):
+    target, agents = await panel(mesh, says("a"), says("b"))
+
+    receipt = await mesh.gateway.send(target, payload={"n": 1.0}, idempotency_key=unique())
+
+    branches = receipt["result"]["branches"]
+    assert [(b["agent"], b["result"]["label"]) for b in branches] == [
+        (agents[0].name, "a"),
+        (agents[1].name, "b"),
+    ]
+    assert (receipt["state"], receipt["effect"], receipt["usage"]["output_tokens"]) == (
+        "succeeded",
+        "applied",
+        10,
+    )
+    assert receipt["children"] == [branch["task_id"] for branch in branches]
+    first, second = (agent.calls[0].json for agent in agents)
+    assert (first["payload"], first["trace_id"], first["hop_count"]) == (
+        {"n": 1.0},
+        receipt["trace_id"],
+        0,
+    )
+    assert first["idempotency_key"] != second["idempotency_key"]
+
+
+async def test_a_vote_with_one_dissenter_goes_to_the_majority(mesh):
+    deciding = Gate(then=says("safe"))
+    target, agents = await panel(mesh, says("safe"), says("fraud"), deciding)
+    task_id = await mesh.gateway.start(target, gather=VOTE)
+    await mesh.gateway.final((await agents[1].call()).json["task_id"])
+
+    deciding.open()
+
+    receipt = await mesh.other.final(task_id)
+    assert (receipt["state"], receipt["result"]["winner"], receipt["result"]["votes"]) == (
+        "succeeded",
+        "safe",
+        2,
+    )
+
+
+async def test_a_vote_with_one_dead_voter_ends_without_it(mesh):
+    target, _ = await panel(mesh, says("safe"), None, says("safe"))
+
+    receipt = await mesh.gateway.send(target, gather=VOTE)
+
+    assert (receipt["result"]["winner"], states(receipt)) == (
+        "safe",
+        ["succeeded", "cancelled", "succeeded"],
+    )
+    assert (await mesh.other.final(receipt["children"][1]))["state"] == "cancelled"
+
+
+async def test_a_vote_with_no_majority_fails_and_shows_what_each_said(mesh):
+    target, _ = await panel(mesh, says("a"), says("b"), says("c"))
+
+    receipt = await mesh.gateway.send(target, gather=VOTE)
+
+    assert (receipt["state"], receipt["error"]["code"]) == ("failed", "no_quorum")
+    assert (receipt["result"]["winner"], states(receipt)) == (None, ["succeeded"] * 3)
+
+
+async def test_one_vote_of_three_is_no_majority_and_is_given_at_the_deadline(mesh):
+    target, _ = await panel(mesh, says("safe"), None, acknowledge)
+
+    receipt = await mesh.gateway.send(target, gather=VOTE, timeout_ms=2000)
+
+    assert (receipt["state"], receipt["error"]["code"]) == ("timeout", "no_quorum")
+    assert (receipt["result"]["winner"], receipt["result"]["votes"]) == (None, 1)
+    assert receipt["result"]["branches"][0]["result"]["label"] == "safe"
+
+
+async def test_first_takes_the_first_success_and_stops_the_rest(mesh):
+    quick = Gate(then=says("quick"))
+    target, agents = await panel(mesh, lambda _: status(400), acknowledge, quick)
+    task_id = await mesh.gateway.start(target, gather={"mode": "first"})
+    await agents[1].call()
+
+    quick.open()
+
+    assert (await mesh.gateway.final(task_id))["result"]["winner"]["label"] == "quick"
+    await eventually(lambda: agents[1].cancellations)
+
+
+async def test_a_quorum_counts_successes_for_a_task_written_with_kubectl_too(mesh):
+    target, _ = await panel(mesh, says("a"), acknowledge, says("b"))
+
+    name = await mesh.write_task(target=target, gather={"mode": "quorum", "quorum": 2})
+
+    receipt = await mesh.gateway.final(name)
+    assert (receipt["state"], receipt["result"]["votes"]) == ("succeeded", 2)
+
+
+@pytest.mark.parametrize(
+    ("gather", "refusal", "field"),
+    [
+        ({"mode": "quorum"}, (422, "request_invalid"), "gather.quorum"),
+        ({"mode": "quorum", "quorum": 2}, (404, "no_match"), "gather.quorum"),
+        ({"mode": "vote", "by": "label"}, (422, "request_invalid"), "gather.by"),
+        ({"mod": "vote"}, (422, "request_invalid"), "gather.mod"),
+    ],
+)
+async def test_a_gather_that_cannot_work_is_refused(mesh, gather, refusal, field):
+    target, _ = await panel(mesh, says("a"))
+
+    reply = await mesh.gateway.submit(target, gather=gather)
+
+    assert (reply.refusal, reply["field"]) == (refusal, field)
+
+
+async def test_broadcasts_outlive_their_gateway_and_no_branch_is_made_twice(control_plane):
+    async with running_mesh(control_plane, flags=(*OPEN, "--lease-duration", "2s")) as mesh:
+        target, agents = await panel(mesh, acknowledge, acknowledge, acknowledge)
+        for agent in agents:
+            await mesh.edit(agent.name, suspend=True)
+            await mesh.until_routed(agent.name, lambda entry: not entry["ready"])
+            agent.behaviour = says("safe")
+        # The kill comes while some of them are still making their branches.
+        ids = await asyncio.gather(*(mesh.gateway.start(target) for _ in range(10)))
+
+        await mesh.gateway.server.kill()
+        for agent in agents:
+            await mesh.edit(agent.name, suspend=False)
+
+        for task_id in ids:
+            assert states(await mesh.other.final(task_id)) == ["succeeded"] * 3
+        assert [len(agent.calls) for agent in agents] == [10] * 3
+        assert await mesh.task_count() == 40
