@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import secrets
 import signal
 import subprocess
@@ -104,6 +105,10 @@ async def start_server(
     if wait_ready:
         await server.wait_ready()
     return server
+
+
+def peak_memory_mib(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
 
 
 async def kill_servers(namespace=None):

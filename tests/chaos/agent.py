@@ -1,0 +1,82 @@
+"""An agent in a process of its own: `agent NAME PORT LEDGER GATEWAY...`.
+
+It never deduplicates, so the ledger shows every delivery that got through.
+"""
+
+import asyncio
+import json
+import random
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+
+name, port, ledger, *gateways = sys.argv[1:]
+# Unbuffered, so that a line is in the file before anything is answered.
+entries = Path(ledger).open("ab", buffering=0)  # noqa: SIM115
+reports = set()
+
+
+def note(kind, job, **facts):
+    entries.write(json.dumps({"kind": kind, "job": job, **facts}).encode() + b"\n")
+
+
+async def work(payload, key):
+    note("effect", payload["job"], agent=name, key=key)
+    await asyncio.sleep(payload["takes_s"])
+    return {"job": payload["job"], "by": name}
+
+
+async def serve_http(request):
+    return web.json_response(await work(await request.json(), request.headers["Idempotency-Key"]))
+
+
+async def serve_envelope(request):
+    envelope = await request.json()
+    doing = work(envelope["payload"], envelope["idempotency_key"])
+    if not envelope["payload"]["report_later"]:
+        return web.json_response({"state": "succeeded", "result": await doing})
+    job = asyncio.create_task(report(envelope, doing))
+    reports.add(job)
+    job.add_done_callback(reports.discard)
+    return web.Response(status=202)
+
+
+async def report(envelope, doing):
+    """To any replica, as through a Service."""
+    options = {
+        "json": {"state": "succeeded", "result": await doing},
+        "headers": {"Authorization": f"Bearer {envelope['receipt_token']}"},
+        "timeout": aiohttp.ClientTimeout(total=5),
+    }
+    for _ in range(60):
+        url = f"{random.choice(gateways)}/v1/tasks/{envelope['task_id']}/receipts"
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with aiohttp.request("POST", url, **options) as response:
+                if response.ok:
+                    return
+        await asyncio.sleep(0.5)
+
+
+async def take_callback(request):
+    note("callback", request.match_info["job"], receipt=await request.json())
+    return web.Response(status=204)
+
+
+def answering(status):
+    async def answer(_):
+        return web.Response(status=status)
+
+    return answer
+
+
+app = web.Application()
+app.router.add_post("/HTTP", serve_http)
+app.router.add_post("/Envelope", serve_envelope)
+app.router.add_delete("/Envelope/{task_id}", answering(204))
+app.router.add_post("/callback/{job}", take_callback)
+app.router.add_post("/broken/{job}", answering(500))
+app.router.add_get("/healthz", answering(200))
+web.run_app(app, host="127.0.0.1", port=int(port), print=None, access_log=None)

@@ -1,0 +1,88 @@
+"""Judges a run from the agents' ledger and from what the public API said. Pure."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Job:
+    """One keyed piece of work, as its caller saw it."""
+
+    name: str
+    rule: str
+    """The onUnknownOutcome that its caller counts on."""
+    wants_callback: bool = False
+    receipts: list = field(default_factory=list)
+    """Every receipt that any replica gave for it, in order. The last is read after the run."""
+    missing: bool = False
+    """After the run, a replica did not know its task."""
+
+
+def violations(jobs, ledger):
+    """Pairs of a job's name and what went wrong with it."""
+    entries = defaultdict(lambda: defaultdict(list))
+    for entry in ledger:
+        entries[entry["job"]][entry["kind"]].append(entry)
+    found = [(name, "in the ledger, but never sent") for name in entries.keys() - _names(jobs)]
+    for job in jobs:
+        found += [(job.name, what) for what in _judge(job, entries[job.name])]
+    return found
+
+
+def is_settled(receipt):
+    return receipt["final"] and (receipt["callback"] or {}).get("state") != "pending"
+
+
+def _names(jobs):
+    return {job.name for job in jobs}
+
+
+def _judge(job, entries):
+    if not job.receipts:
+        yield "never accepted"
+    elif job.missing:
+        yield "lost"
+    elif not job.receipts[-1]["final"]:
+        yield "stuck"
+    else:
+        yield from _one_task_with_one_end(job.receipts)
+        yield from _effects(job, entries["effect"])
+        if job.wants_callback:
+            yield from _callback(job.receipts[-1], entries["callback"])
+
+
+def _end(receipt):
+    return receipt["state"], receipt["result"], receipt["error"]
+
+
+def _one_task_with_one_end(receipts):
+    if len({receipt["task_id"] for receipt in receipts}) > 1:
+        yield "one key made two tasks"
+    first = next(index for index, receipt in enumerate(receipts) if receipt["final"])
+    if any(_end(receipt) != _end(receipts[first]) for receipt in receipts[first:]):
+        yield "its final state changed"
+
+
+def _effects(job, effects):
+    last = job.receipts[-1]
+    if job.rule == "Never" and len(effects) > 1:
+        yield "done twice under Never"
+    if job.rule == "SameAgent" and len({effect["agent"] for effect in effects}) > 1:
+        yield "reached two agents under SameAgent"
+    if len({effect["key"] for effect in effects}) > 1:
+        yield "delivered under two keys"
+    if effects and last["effect"] == "none":
+        yield "had an effect that its receipt denies"
+    if last["state"] == "succeeded":
+        if last["result"] not in [{"job": job.name, "by": each["agent"]} for each in effects]:
+            yield "succeeded with a result that no agent gave"
+    elif not last["dead_letter"]:
+        yield "failed and is no dead letter"  # The agents of a run never turn a job down.
+
+
+def _callback(last, received):
+    state = (last["callback"] or {}).get("state")
+    if not ((state == "delivered" and received) or (state == "failed" and last["dead_letter"])):
+        yield "its callback was neither delivered nor dead-lettered"
+    if any(_end(entry["receipt"]) != _end(last) for entry in received):
+        yield "its callback told of another end"
