@@ -36,8 +36,9 @@ bench-burst: $(READY) ## 5,100 tasks at once, and the time that a takeover needs
 bench-routing: $(READY) ## Routing by meaning, on the suites in SUITES
 	PYTHONPATH=tests $(BIN)/python -m bench.routing $(SUITES) $(GATEWAY_FLAGS)
 
-crds: $(READY) ## Regenerate crds/ from the models
+crds: $(READY) ## Regenerate crds/ and the chart's copy from the models
 	$(BIN)/reach crds --output-dir crds
+	$(BIN)/reach crds --output-dir charts/agent-reach/files/crds
 
 image: ## Build $(IMAGE) with docker, podman or buildah
 	$(or $(BUILDER),$(error Found no working docker, podman or buildah; install one, or set BUILDER)) \

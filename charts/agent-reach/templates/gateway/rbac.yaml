@@ -1,0 +1,67 @@
+{{- $self := list . "gateway" }}
+{{- $reviews := printf "%s.gateway" (include "agent-reach.sharedName" .) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "agent-reach.metadata" $self | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "agent-reach.metadata" $self | nindent 2 }}
+rules:
+  - apiGroups: [agentreach.dev]
+    resources: [tasks]
+    verbs: [get, list, watch, create]
+  - apiGroups: [agentreach.dev]
+    resources: [tasks/status]
+    verbs: [update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  # Contract shards are named after their content.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [reach-routes, reach-store]
+    verbs: [list, watch]
+  # API keys, agents' credentials and its own signing keys. RBAC cannot select them by label.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "agent-reach.metadata" $self | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: agent-reach-gateway}
+subjects:
+  - {{ include "agent-reach.account" $self | indent 4 | trim }}
+{{- if ne .Values.gateway.settings.auth "none" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $reviews }}
+  labels:
+    {{- include "agent-reach.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $reviews }}
+  labels:
+    {{- include "agent-reach.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $reviews }}}
+subjects:
+  - {{ include "agent-reach.account" $self | indent 4 | trim }}
+{{- end }}

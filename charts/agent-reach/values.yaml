@@ -1,0 +1,163 @@
+# One release to a namespace. docs/install.md explains the choices.
+
+image:
+  # No image is published: build one with `make image`, push it, and name it here.
+  repository: agent-reach
+  # The default is the chart's appVersion. TAG@sha256:DIGEST pins it.
+  tag: ""
+  pullPolicy: IfNotPresent
+# As in a pod: [{name: registry-login}]
+imagePullSecrets: []
+
+crds:
+  # CRDs belong to the whole cluster, so only one release may have this on.
+  enabled: true
+  # With false, uninstalling deletes every Agent, Capability and Task in the cluster.
+  keep: true
+
+# Other namespaces that hold agents' Services, which the operator may then read. They must exist.
+# ["*"] is all of them.
+agentNamespaces: []
+
+# Who has each of the gateway's roles, as the subjects of a RoleBinding:
+# [{kind: ServiceAccount, name: backend, namespace: web}, {kind: Group, name: support}]
+access:
+  callers: []
+  approvers: []
+  admins: []
+
+admissionPolicy:
+  # Without it, whoever may write a Task can forge its source and its receipt.
+  enabled: true
+
+# Each entry under a `settings` key is a flag of `reach gateway` or `reach operator`, and is passed
+# as its REACH_* variable. These go to both.
+settings:
+  # "::" on an IPv6 cluster.
+  host: 0.0.0.0
+  # debug, info, warning or error.
+  logLevel: info
+  # The store budget. Tasks live in etcd, and past either bound new work is refused.
+  storeMaxTasks: 5000
+  storeMaxBytes: 64MiB
+
+gateway:
+  settings:
+    # The port of the pods and of the Service.
+    port: 8080
+    # Where agents post their receipts. The default is the Service's address.
+    publicUrl: null
+    # Where Tasks are kept.
+    store: kubernetes
+    # With none, a caller's source is taken on trust and everyone has every role.
+    auth: required
+    # The audience that Kubernetes tokens must have. The default is agent-reach.NAMESPACE.
+    audience: null
+    # The hosts, *.domains and CIDRs that callbacks may go to.
+    egressAllow: []
+    # How many tasks a second one caller may submit to one replica.
+    callerRate: 500
+    # The share of the store budget that one caller may hold.
+    callerShare: 0.8
+    # How many requests may wait for a receipt at one replica.
+    maxWaits: 4096
+    # The sentence model for routing by meaning: a hub name, a folder, or none. The image holds this
+    # one. With semanticEmbeddingsUrl, it is that endpoint's name for its model.
+    semanticModel: Xenova/all-MiniLM-L6-v2
+    # An OpenAI-compatible embeddings endpoint, in place of a local model.
+    semanticEmbeddingsUrl: null
+    # A least score and a least lead, in place of the cut that is calibrated from the examples.
+    semanticThreshold: null
+    semanticMargin: null
+    # How much of a score comes from how idle the agents are. It costs accuracy.
+    semanticLoadWeight: 0
+    # How long an unsure task waits for a person to assign it.
+    holdTimeout: 24h
+    # How long a successful Task is kept, and how long any other.
+    keepSuccesses: 1h
+    keepFailures: 7d
+    # How often a callback is tried.
+    callbackAttempts: 10
+    # How long a replica may be silent before the others adopt its tasks.
+    leaseDuration: 8s
+    # How long deliveries under way may take to end when a pod stops, in whole s, m or h.
+    # The pod's grace period follows from it.
+    drainTimeout: 60s
+
+  # A kubernetes.io/tls Secret, to serve HTTPS. It is read when a pod starts.
+  tlsSecret: ""
+  # The Secret that holds the API key for semanticEmbeddingsUrl.
+  embeddingsKeySecret:
+    name: ""
+    key: api-key
+
+  replicas: 2
+  # A HorizontalPodAutoscaler, which never goes below `replicas`.
+  autoscaling:
+    enabled: false
+    maxReplicas: 6
+    targetCPUUtilizationPercentage: 70
+  service:
+    type: ClusterIP
+    annotations: {}
+
+  # No CPU limit: a throttled replica is late to renew its Lease.
+  resources:
+    requests: {cpu: 250m, memory: 320Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+operator:
+  settings:
+    # The port of /healthz, /readyz and /metrics.
+    port: 8081
+    # How many unsuccessful Tasks and dead letters are kept.
+    storeMaxFailedTasks: 1000
+
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+# Limits who can connect to the pods. What they connect to is not limited.
+networkPolicy:
+  enabled: false
+  # This namespace and agentNamespaces reach the gateway. These peers, such as callers, an ingress
+  # controller and Prometheus, reach the gateway and the operator's metrics.
+  from: []
+
+# Either one exposes the gateway's API, and not its metrics or probes.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # The Secret with the host's certificate.
+  tlsSecret: ""
+  annotations: {}
+httpRoute:
+  enabled: false
+  parentRefs: []
+  hostnames: []
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  # How to verify the gateway, when gateway.tlsSecret is set.
+  tlsConfig: {}
