@@ -1,79 +1,74 @@
-"""Ranks capabilities by how well they match a request in words."""
+"""Ranks capabilities by how well they match a request in words.
+
+This module is cheap to import. NumPy and the model come only once routing by meaning is wanted.
+"""
 
 import asyncio
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from importlib import import_module
+from typing import TYPE_CHECKING
 
+from agent_reach_gateway.routing.semantic.terms import (
+    Match,
+    MatcherBusy,
+    Profile,
+    Ranking,
+    SemanticOptions,
+)
 
-@dataclass(frozen=True)
-class Profile:
-    id: str
-    description: str | None
-    aliases: tuple[str, ...]
-    examples: tuple[str, ...]
+if TYPE_CHECKING:
+    from agent_reach_gateway.routing.semantic.engine import Engine
 
+__all__ = ["Match", "Matcher", "MatcherBusy", "Profile", "Ranking", "SemanticOptions"]
 
-@dataclass(frozen=True)
-class Match:
-    id: str
-    score: float
-
-
-@dataclass(frozen=True)
-class Ranking:
-    matches: Sequence[Match]
-    verdict: Literal["routed", "unsure", "no_match"]
-    confidence: float
-    cut: float
-
-
-@dataclass(frozen=True)
-class SemanticOptions:
-    model: str = "Xenova/all-MiniLM-L6-v2"
-    embeddings_url: str | None = None
-    embeddings_key: str | None = field(default=None, repr=False)
-    threshold: float | None = None
-    margin: float | None = None
-    load_weight: float = 0
-
-
-class MatcherBusy(Exception):
-    """Too many queries are waiting."""
-
-
-def _grams(text: str) -> set[str]:
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return {text[i : i + n] for n in (2, 3) for i in range(len(text) - n + 1)}
+MAX_WAITING = 256  # About a second of work.
 
 
 class Matcher:
-    scorer = "character n-grams"
-
     def __init__(self, options: SemanticOptions) -> None:
+        self._options = options
         self._profiles: Sequence[Profile] = ()
+        self._engine: Engine | None = None
+        self._wanted = asyncio.Event()
+        self._started = asyncio.Event()
+        self._waiting = 0
+
+    @property
+    def scorer(self) -> str:
+        if self._engine and self._engine.model_in_use:
+            return f"{self._options.model} and character n-grams"
+        return "character n-grams alone"
 
     def update(self, profiles: Sequence[Profile]) -> None:
-        self._profiles = profiles
+        self._profiles = tuple(profiles)
+        if self._engine:
+            self._engine.update(self._profiles)
+        elif any(profile.examples for profile in profiles):
+            self._wanted.set()
 
     async def run(self) -> None:
-        await asyncio.Event().wait()
+        """Until it is cancelled. `rank` needs it to be running."""
+        await self._wanted.wait()
+        module = await asyncio.to_thread(import_module, f"{__package__}.engine")
+        engine: Engine = module.Engine(self._options)
+        engine.update(self._profiles)
+        self._engine = engine
+        self._started.set()
+        await engine.run()
 
     async def rank(
-        self, query: str, eligible_ids: Collection[str], idleness: Mapping[str, float] | None
+        self, query: str, eligible_ids: Collection[str], idleness: Mapping[str, float] | None = None
     ) -> Ranking:
-        return await asyncio.to_thread(self._rank, query, frozenset(eligible_ids))
-
-    def _rank(self, query: str, eligible: frozenset[str]) -> Ranking:
-        asked = _grams(query)
-
-        def score(p: Profile) -> float:
-            texts = map(_grams, (p.description or p.id, *p.aliases, *p.examples))
-            return max(len(asked & each) / (len(asked | each) or 1) for each in texts)
-
-        matches = [Match(p.id, score(p)) for p in self._profiles if p.id in eligible]
-        best = sorted(matches, key=lambda match: -match.score)[:10]
-        if not best:
-            return Ranking((), "no_match", 0, 0.3)
-        return Ranking(best, "routed" if best[0].score >= 0.3 else "unsure", best[0].score, 0.3)
+        """`eligible_ids` is read from another thread, and must not change meanwhile."""
+        if not eligible_ids:
+            return Ranking((), "no_match", 0, 0)
+        if self._waiting >= MAX_WAITING:
+            raise MatcherBusy(f"{MAX_WAITING} queries are waiting")
+        self._waiting += 1
+        try:
+            self._wanted.set()
+            await self._started.wait()
+            assert self._engine
+            return await self._engine.rank(query, eligible_ids, idleness)
+        finally:
+            self._waiting -= 1

@@ -1,0 +1,192 @@
+"""Keeps an index and its cuts in step with the table, and ranks by the latest that are ready."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import structlog
+
+from agent_reach_gateway.routing.semantic.calibration import Cuts, calibrate
+from agent_reach_gateway.routing.semantic.endpoint import EndpointEmbedder
+from agent_reach_gateway.routing.semantic.index import Entry, Index, Text
+from agent_reach_gateway.routing.semantic.local import LocalEmbedder
+from agent_reach_gateway.routing.semantic.ngrams import Floats
+from agent_reach_gateway.routing.semantic.scoring import score
+from agent_reach_gateway.routing.semantic.terms import (
+    MatcherBusy,
+    Profile,
+    Ranking,
+    SemanticOptions,
+)
+from agent_reach_gateway.routing.semantic.threads import Lane
+from agent_reach_gateway.routing.semantic.vectors import Vectors
+from agent_reach_gateway.routing.semantic.verdict import judge
+
+# Enough to load a cached model and embed a few hundred examples. A download is not waited out.
+_WARM_UP_S = 5.0
+# A change must be routable within 2 s, with vectors or without.
+_EMBEDDING_PATIENCE_S = 0.75
+_SECOND_LOOK_S = 1.0
+_INDEX_PATIENCE_S = 10.0
+
+log = structlog.get_logger()
+
+
+class Engine:
+    def __init__(self, options: SemanticOptions) -> None:
+        self._options = options
+        self._vectors = _vectors_for(options, self._announce)
+        self._profiles: Sequence[Profile] = ()
+        self._indexed = self._profiles
+        self._entries: dict[Profile, Entry] = {}
+        self._index: Index | None = None
+        self._calibrated: Index | None = None
+        self._cuts = Cuts()
+        self._changed_at = time.monotonic()
+        self._warm_by = self._changed_at + _WARM_UP_S
+        self._news = asyncio.Event()
+        self._ranking = Lane("rank")
+        self._indexing = Lane("index")
+        self._calibrating = Lane("calibrate")
+
+    @property
+    def model_in_use(self) -> bool:
+        return self._model_works and self._index is not None and self._index.has_vectors
+
+    def update(self, profiles: Sequence[Profile]) -> None:
+        if profiles != self._profiles:
+            self._profiles, self._changed_at = profiles, time.monotonic()
+            self._announce()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_indexed())
+            group.create_task(self._keep_calibrated())
+            if self._vectors:
+                group.create_task(self._vectors.run())
+
+    async def rank(
+        self, query: str, eligible: Collection[str], idleness: Mapping[str, float] | None
+    ) -> Ranking:
+        await self._until(self._is_warm, self._warm_by - time.monotonic())
+        await self._until(lambda: self._is_current() or self._knows(eligible), _INDEX_PATIENCE_S)
+        if not (self._is_current() or self._knows(eligible)):
+            raise MatcherBusy("the capabilities are still being indexed")
+        index = self._index
+        ranking = await self._rank(query, eligible, idleness)
+        if ranking.verdict == "routed":
+            return ranking
+        # Before a person is asked: it may be meant for a capability that has only just come.
+        await self._until(self._is_current, self._changed_at + _SECOND_LOOK_S - time.monotonic())
+        return ranking if self._index is index else await self._rank(query, eligible, idleness)
+
+    async def _rank(
+        self, query: str, eligible: Collection[str], idleness: Mapping[str, float] | None
+    ) -> Ranking:
+        index, cuts = self._index, self._cuts
+        if index is None:
+            return judge({}, cuts.no_vector, self._options)
+        text = await self._ranking.run(lambda: Text.of(query))
+        if self._vectors and index.has_vectors:
+            text = replace(text, vector=await self._vectors.for_query(text.words))
+        return await self._ranking.run(
+            lambda: judge(
+                score(index, text, eligible), cuts.for_query(text), self._options, idleness
+            )
+        )
+
+    async def _keep_indexed(self) -> None:
+        while True:
+            await self._until(lambda: not self._is_current() or self._can_add_vectors())
+            profiles = self._profiles
+            entries, texts = await self._indexing.run(partial(_entries, profiles, self._entries))
+            table = await self._vectors_of(texts)
+            self._entries, self._index = await self._indexing.run(partial(_index, entries, table))
+            self._indexed = profiles
+            self._announce()
+
+    async def _vectors_of(self, texts: Collection[str]) -> Mapping[str, Floats] | None:
+        if (vectors := self._vectors) is None:
+            return None
+        vectors.keep_only(texts)
+        if self.model_in_use:
+            await self._until(lambda: vectors.complete or vectors.failing, _EMBEDDING_PATIENCE_S)
+        return vectors.table if vectors.complete else None
+
+    async def _keep_calibrated(self) -> None:
+        """Apart from indexing, which would otherwise wait. The last cuts serve meanwhile."""
+        while True:
+            await self._until(lambda: self._index is not self._calibrated)
+            if index := self._index:
+                # An endpoint may fail at any moment, so the cut for n-grams is kept ready too.
+                for by_model in (True, False) if index.has_vectors else (False,):
+                    self._cuts = await self._calibrating.run(
+                        partial(calibrate, index, by_model=by_model, previous=self._cuts)
+                    )
+                log.info(
+                    "semantic_calibrated",
+                    capabilities=len(index.entries),
+                    model=self._options.model if index.has_vectors else None,
+                )
+            self._calibrated = index
+            self._announce()
+
+    @property
+    def _model_works(self) -> bool:
+        return self._vectors is not None and not self._vectors.failing
+
+    def _is_current(self) -> bool:
+        return self._indexed is self._profiles
+
+    def _knows(self, eligible: Collection[str]) -> bool:
+        index = self._index
+        return index is not None and any(id_ in index.positions for id_ in eligible)
+
+    def _can_add_vectors(self) -> bool:
+        vectors, index = self._vectors, self._index
+        return bool(vectors and vectors.complete and index and not index.has_vectors)
+
+    def _is_warm(self) -> bool:
+        awaits_model = self._model_works and not self.model_in_use
+        return self._index is not None and self._index is self._calibrated and not awaits_model
+
+    def _announce(self) -> None:
+        if self._is_warm():
+            self._warm_by = 0  # Later changes hold nobody up.
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def _until(self, reached: Callable[[], bool], patience_s: float | None = None) -> None:
+        if reached() or (patience_s is not None and patience_s <= 0):
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                while not reached():
+                    await self._news.wait()
+
+
+def _vectors_for(options: SemanticOptions, on_change: Callable[[], None]) -> Vectors | None:
+    if options.model.casefold() == "none":
+        return None
+    if url := options.embeddings_url:
+        endpoint = EndpointEmbedder(url, options.model, options.embeddings_key)
+        return Vectors(endpoint, options.model, on_change)
+    return Vectors(LocalEmbedder(options.model), options.model, on_change)
+
+
+def _entries(
+    profiles: Sequence[Profile], earlier: Mapping[Profile, Entry]
+) -> tuple[dict[Profile, Entry], set[str]]:
+    entries = {profile: earlier.get(profile) or Entry.of(profile) for profile in profiles}
+    return entries, {text.words for entry in entries.values() for text in entry.texts}
+
+
+def _index(
+    entries: dict[Profile, Entry], vectors: Mapping[str, Floats] | None
+) -> tuple[dict[Profile, Entry], Index | None]:
+    if vectors is not None:
+        entries = {profile: entry.with_vectors(vectors) for profile, entry in entries.items()}
+    return entries, Index(list(entries.values())) if entries else None
