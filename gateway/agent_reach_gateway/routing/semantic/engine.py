@@ -40,7 +40,7 @@ class Engine:
         self._options = options
         self._vectors = _vectors_for(options, self._announce)
         self._profiles: Sequence[Profile] = ()
-        self._indexed = self._profiles
+        self._indexed: Sequence[Profile] = self._profiles
         self._entries: dict[Profile, Entry] = {}
         self._index: Index | None = None
         self._calibrated: Index | None = None

@@ -95,7 +95,7 @@ class Index:
 
     def rarity(self, grams: Integers) -> Floats:
         """Inverse document frequency, where a document is a capability."""
-        return self._rarity[self._slots(grams)]
+        return np.take(self._rarity, self._slots(grams))
 
     def cosines(self, query: Text) -> tuple[Floats, Floats]:
         """With each capability as a whole: by n-grams, and by the model."""

@@ -1,0 +1,137 @@
+"""Routing by meaning, measured through a running gateway: `make bench-routing SUITES=FOLDER`.
+
+FOLDER holds a folder for each suite, with capabilities.json (a list of id, description and
+examples) and queries.jsonl. Further arguments go to the gateway. It exits with 1 on a miss.
+"""
+
+import asyncio
+import json
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from agent_reach_cli.local.control_plane import ControlPlane
+from support.mesh import OPEN, running_mesh
+from support.polling import eventually
+from support.processes import run
+
+SEMANTIC = "router://semantic"
+TOP_1_TARGETS = {"en-clinc50": 0.93, "zh-crosswoz": 0.88}
+TARGETS = {"routed": 0.78, "right": 0.90, "held": 0.88}
+NEW_CAPABILITY_TARGET_S = 2
+NEWCOMERS = {
+    "kiln": ["fire the glazed pots in the kiln", "start a bisque firing", "set the kiln to cone 6"],
+    "beehive": [
+        "inspect the beehive for mites",
+        "harvest honey from the hive",
+        "find the queen bee",
+    ],
+    "telescope": [
+        "aim the telescope at saturn",
+        "collimate the telescope",
+        "track a nebula tonight",
+    ],
+}
+
+
+async def declare(mesh, capabilities, *, with_model):
+    names = [await mesh.capability(**spec) for spec in capabilities]
+    await mesh.agent(offers=names)
+
+    def is_calibrated():
+        # N-grams stand in for a model that is loading or broken, and would be measured unnoticed.
+        if failures := mesh.gateway.events("semantic_model_unavailable"):
+            raise RuntimeError(failures[0]["error"])
+        return any(
+            (event["capabilities"], bool(event["model"])) == (len(names), with_model)
+            for event in mesh.gateway.events("semantic_calibrated")
+        )
+
+    await eventually(is_calibrated, timeout=300)
+
+
+async def accuracy(mesh, suite):
+    command = (
+        "route",
+        "--gateway",
+        mesh.gateway.url,
+        "--eval",
+        suite / "queries.jsonl",
+        "-o",
+        "json",
+    )
+    done = await run(sys.executable, "-m", "agent_reach_cli", *command)
+    assert done.returncode == 0, done.stderr
+    scored, met = json.loads(done.stdout), True
+    for name, target in ({"top_1": TOP_1_TARGETS.get(suite.name, 0)} | TARGETS).items():
+        count, total = scored[name]["count"], scored[name]["of"]
+        reached = count >= target * total
+        missed = "" if reached else " MISSED"
+        print(
+            f"  {name:8}{count / (total or 1):7.1%}  {count}/{total}  target {target:.0%}{missed}"
+        )
+        met &= reached
+    return met
+
+
+async def timed_requests(mesh, query, latencies):
+    while True:
+        start = time.perf_counter()
+        reply = await mesh.gateway.route(SEMANTIC, query=f"{query} {len(latencies)}")
+        assert reply.status == 200, reply.text
+        latencies.append(time.perf_counter() - start)
+
+
+async def new_capabilities(mesh, query):
+    """From the first write to the first right route, while other requests go on."""
+    stub, latencies, delays = await mesh.stub(), [], []
+    traffic = asyncio.create_task(timed_requests(mesh, query, latencies))
+    await eventually(lambda: len(latencies) > 300 or traffic.done(), timeout=60)
+    quiet = latencies.copy()
+    for name, examples in NEWCOMERS.items():
+        start = time.perf_counter()
+        await mesh.capability(name, examples=examples)
+        await mesh.declare(name, endpoint={"url": stub.url})
+
+        async def is_routed(name=name, examples=examples):
+            return (await mesh.gateway.route(SEMANTIC, query=examples[0]))["capability"] == name
+
+        await eventually(is_routed)
+        delays.append(time.perf_counter() - start)
+    assert not traffic.done(), traffic.exception()
+    traffic.cancel()
+    print(f"  a new Capability is routable after {', '.join(f'{d:.2f}' for d in delays)} s")
+    for label, some in (("before", quiet), ("meanwhile", latencies[len(quiet) :])):
+        median, worst = statistics.median(some) * 1000, max(some) * 1000
+        print(f"  other requests {label}: median {median:.1f} ms, worst {worst:.0f} ms")
+    return max(delays) <= NEW_CAPABILITY_TARGET_S
+
+
+def peak_memory_mib(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
+
+
+async def main(suites, flags):
+    met, with_model = True, not {"none", "--semantic-model=none"} & set(flags)
+    async with ControlPlane.running() as plane:
+        for suite, capabilities in suites.items():
+            async with running_mesh(plane, replicas=1, flags=(*OPEN, *flags)) as mesh:
+                await declare(mesh, capabilities, with_model=with_model)
+                query = capabilities[0]["examples"][0]
+                print(
+                    f"{suite.name}: {(await mesh.gateway.route(SEMANTIC, query=query))['reason']}"
+                )
+                met &= await accuracy(mesh, suite)
+                met &= await new_capabilities(mesh, query)
+                print(f"  gateway peak memory {peak_memory_mib(mesh.gateway.server.pid)} MiB")
+    return met
+
+
+if __name__ == "__main__":
+    files = sorted(Path(sys.argv[1]).glob("*/capabilities.json")) if len(sys.argv) > 1 else []
+    if not files:
+        sys.exit(__doc__)
+    found = {file.parent: json.loads(file.read_text(encoding="utf-8")) for file in files}
+    sys.exit(0 if asyncio.run(main(found, sys.argv[2:])) else 1)
