@@ -9,6 +9,7 @@
 {{- $unit := get (dict "s" 1 "m" 60 "h" 3600) (trunc -1 $settings.drainTimeout) }}
 {{- $drainSeconds := mul (regexFind "[0-9]+" $settings.drainTimeout | atoi) $unit }}
 {{- $unlistSeconds := 5 }}
+{{- $imageModel := "Xenova/all-MiniLM-L6-v2" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,6 +47,11 @@ spec:
           args: [gateway]
           env:
             {{- include "agent-reach.env" $settings | nindent 12 }}
+            {{- /* The image's cache is read-only, and holds the default model alone. */}}
+            {{- if ne ($settings.semanticModel | default $imageModel) $imageModel }}
+            - {name: HF_HOME, value: /tmp/huggingface}
+            - {name: HF_HUB_CACHE, value: /tmp/huggingface/hub}
+            {{- end }}
             {{- with $gateway.embeddingsKeySecret }}
             {{- if .name }}
             - name: REACH_SEMANTIC_EMBEDDINGS_KEY

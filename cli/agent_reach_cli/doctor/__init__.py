@@ -1,0 +1,1 @@
+"""`reach doctor`: gathers facts about an installation, then judges them without any I/O."""

@@ -1,0 +1,112 @@
+"""Reads the cluster. It changes nothing, and goes on past what it may not read."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from agent_reach.kube import kinds
+from agent_reach.kube.client import Kube, Object
+from agent_reach.kube.errors import Forbidden, NotFound, Unauthorized
+from agent_reach.kube.kinds import Kind
+from agent_reach.resources.crds import definitions
+from agent_reach_cli.doctor.facts import Facts, Unreadable
+from agent_reach_cli.doctor.permissions import Permission, needed_by
+from agent_reach_cli.doctor.reading import COMPONENTS, component_of, name_of, setting
+from agent_reach_gateway.service.membership import LABEL as LEASE_LABEL
+from agent_reach_operator.apply.config_maps import ROLE_LABEL
+
+T = TypeVar("T")
+
+_DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+_POD = Kind("v1", "Pod", "pods")
+_POLICY_BINDING = Kind(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+    namespaced=False,
+)
+_OF_THE_CHART = (
+    f"app.kubernetes.io/name=agent-reach,app.kubernetes.io/component in ({','.join(COMPONENTS)})"
+)
+
+
+async def gather(kube: Kube) -> Facts:
+    deployments = await _attempt(_deployments(kube))
+    return Facts(
+        namespace=kube.namespace,
+        deployments=deployments,
+        crds=await _attempt(_crds(kube)),
+        has_policy=await _attempt(_has_policy(kube)),
+        pods=await _attempt(kube.list(_POD, labels=_OF_THE_CHART)),
+        denied=deployments
+        if isinstance(deployments, Unreadable)
+        else await _attempt(_denied(kube, deployments)),
+        task_count=await _attempt(kube.count(kinds.TASK)),
+        capabilities=await _attempt(kube.list(kinds.CAPABILITY)),
+        agents=await _attempt(kube.list(kinds.AGENT)),
+        # After the Agents: the operator publishes the table before their statuses.
+        config_maps=await _attempt(_config_maps(kube)),
+        leases=await _attempt(kube.list(kinds.LEASE, labels=LEASE_LABEL)),
+        now=datetime.now(UTC),
+    )
+
+
+async def _attempt(reading: Awaitable[T]) -> T | Unreadable:
+    try:
+        return await reading
+    except Unauthorized:
+        raise
+    except Forbidden as error:
+        return Unreadable(str(error))
+    except NotFound:
+        return Unreadable("The API server does not serve this kind.")
+
+
+async def _deployments(kube: Kube) -> Mapping[str, Object]:
+    return {component_of(each): each for each in await kube.list(_DEPLOYMENT, labels=_OF_THE_CHART)}
+
+
+async def _crds(kube: Kube) -> Mapping[str, Object]:
+    found = [await kube.get(kinds.CRD, name_of(crd)) for crd in definitions()]
+    return {name_of(crd): crd for crd in found if crd}
+
+
+async def _has_policy(kube: Kube) -> bool:
+    return await kube.get(_POLICY_BINDING, f"agent-reach.{kube.namespace}.tasks") is not None
+
+
+async def _config_maps(kube: Kube) -> Mapping[str, Object]:
+    return {name_of(each): each for each in await kube.list(kinds.CONFIG_MAP, labels=ROLE_LABEL)}
+
+
+async def _denied(
+    kube: Kube, deployments: Mapping[str, Object]
+) -> Mapping[str, Sequence[Permission]]:
+    denied = {}
+    for component, deployment in deployments.items():
+        account = deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
+        needed = needed_by(component, authenticates=setting(deployment, "auth") != "none")
+        # One first, so that a refusal to review does not leave the rest running.
+        allowed = [await _may(kube, account, needed[0])]
+        allowed += await asyncio.gather(*(_may(kube, account, each) for each in needed[1:]))
+        denied[component] = [each for each, yes in zip(needed, allowed, strict=True) if not yes]
+    return denied
+
+
+async def _may(kube: Kube, account: str, permission: Permission) -> bool:
+    resource, _, subresource = permission.resource.partition("/")
+    accounts = "system:serviceaccounts"
+    spec = {
+        "user": f"system:serviceaccount:{kube.namespace}:{account}",
+        "groups": [accounts, f"{accounts}:{kube.namespace}", "system:authenticated"],
+        "resourceAttributes": {
+            "namespace": kube.namespace if permission.namespaced else "",
+            "verb": permission.verb,
+            "group": permission.group,
+            "resource": resource,
+            "subresource": subresource,
+            "name": permission.name or "",
+        },
+    }
+    return bool((await kube.create(kinds.ACCESS_REVIEW, {"spec": spec}))["status"]["allowed"])

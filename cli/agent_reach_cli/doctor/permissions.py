@@ -1,0 +1,56 @@
+"""What each server has to be allowed. A test holds the chart's roles to exactly this."""
+
+from typing import NamedTuple
+
+from agent_reach import table, usage
+from agent_reach.resources.base import GROUP
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    name: str | None = None
+    namespaced: bool = True
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.verb, self.resource, self.name)))
+
+
+def _rule(group: str, resources: str, verbs: str, name: str | None = None) -> list[Permission]:
+    return [
+        Permission(verb, group, resource, name)
+        for resource in resources.split()
+        for verb in verbs.split()
+    ]
+
+
+_OPERATOR = [
+    *_rule(GROUP, "agents capabilities", "get list watch"),
+    *_rule(GROUP, "agents/status capabilities/status", "update"),
+    *_rule(GROUP, "tasks", "list watch delete"),
+    *_rule("", "configmaps", "get list watch create update delete"),
+    *_rule("", "events", "create"),
+    *_rule("", "secrets", "get"),
+    *_rule("", "services", "list watch"),
+    *_rule("discovery.k8s.io", "endpointslices", "list watch"),
+]
+_GATEWAY = [
+    *_rule(GROUP, "tasks", "get list watch create"),
+    *_rule(GROUP, "tasks/status", "update"),
+    *_rule("coordination.k8s.io", "leases", "get list watch create update delete"),
+    *_rule("", "configmaps", "get"),
+    *_rule("", "configmaps", "list watch", table.CONFIG_MAP),
+    *_rule("", "configmaps", "list watch", usage.CONFIG_MAP),
+    *_rule("", "secrets", "get list watch create"),
+]
+_AUTHENTICATION = [
+    Permission("create", "authentication.k8s.io", "tokenreviews", namespaced=False),
+    Permission("create", "authorization.k8s.io", "subjectaccessreviews", namespaced=False),
+]
+
+
+def needed_by(component: str, *, authenticates: bool) -> list[Permission]:
+    if component == "operator":
+        return _OPERATOR
+    return _GATEWAY + _AUTHENTICATION if authenticates else _GATEWAY

@@ -1,0 +1,233 @@
+import json
+import re
+
+import pytest
+import yaml
+from pydantic.alias_generators import to_camel
+
+import agent_reach
+from agent_reach.resources import crds
+from agent_reach_cli.doctor.permissions import Permission, needed_by
+from agent_reach_gateway.settings import GatewaySettings
+from agent_reach_operator.settings import OperatorSettings
+from support.helm import CHART, EVERYTHING_ON, environment, find, helm, pod, render, template
+from support.operated import OPERATOR_RULES, SERVICE_RULES
+
+VALUES = yaml.safe_load((CHART / "values.yaml").read_text())
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+SERVERS = {"gateway": GatewaySettings, "operator": OperatorSettings}
+# These come from the release and from Secrets.
+NOT_UNDER_SETTINGS = {"namespace", "tls_cert", "tls_key", "semantic_embeddings_key"}
+
+
+@pytest.fixture(scope="module")
+async def defaults():
+    return await render()
+
+
+@pytest.fixture(scope="module")
+async def everything():
+    return await render(EVERYTHING_ON | {"agentNamespaces": ["finance", "agent-reach"]})
+
+
+def named(objects):
+    return {(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects}
+
+
+def as_the_server_reads(objects, role, monkeypatch):
+    for name, value in environment(objects, role).items():
+        monkeypatch.setenv(name, value)
+    return SERVERS[role](namespace="agent-reach")
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING_ON], ids=["defaults", "everything"])
+async def test_the_chart_passes_lint(values):
+    done = await helm("lint", "--strict", "--kube-version=1.32.0", CHART, values=values)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_chart_has_the_packages_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == agent_reach.__version__
+
+
+async def test_it_renders_the_same_every_time_and_asks_the_cluster_nothing():
+    assert (await template(EVERYTHING_ON)).stdout == (await template(EVERYTHING_ON)).stdout
+    unstable = (
+        r"\{\{[^}]*\b(lookup|rand\w+|uuidv4|now|gen[A-Z]\w+|Revision|IsUpgrade|APIVersions)\b"
+    )
+    files = [path for path in (CHART / "templates").rglob("*") if path.is_file()]
+    assert [path.name for path in files if re.search(unstable, path.read_text())] == []
+
+
+def test_its_crds_are_those_of_the_models_and_outlive_the_release(defaults):
+    rendered = [each for each in defaults if each["kind"] == "CustomResourceDefinition"]
+    assert [crd["spec"] for crd in rendered] == [crd["spec"] for crd in crds.definitions()], (
+        "run `make crds`"
+    )
+    assert {crd["metadata"]["annotations"]["helm.sh/resource-policy"] for crd in rendered} == {
+        "keep"
+    }
+
+
+@pytest.mark.parametrize("role", SERVERS)
+def test_every_setting_is_a_value_with_the_servers_own_bounds(role):
+    fields = {
+        to_camel(name): field
+        for name, field in SERVERS[role].model_json_schema()["properties"].items()
+        if name not in NOT_UNDER_SETTINGS
+    }
+    shared, own = SCHEMA["properties"], SCHEMA["properties"][role]["properties"]
+    in_schema = shared["settings"]["properties"] | own["settings"]["properties"]
+    assert set(VALUES["settings"] | VALUES[role]["settings"]) == set(fields), "see values.yaml"
+    assert set(in_schema) == set(fields), "see values.schema.json"
+    for name, field in fields.items():
+        field = field.get("anyOf", [field])[0]
+        for bound in field.keys() & {"minimum", "exclusiveMinimum", "maximum", "enum"}:
+            assert in_schema[name][bound] == field[bound], name
+
+
+def test_the_schema_and_the_values_have_the_same_keys():
+    def compare(values, schema, path):
+        assert set(values) == set(schema["properties"]), path
+        for name, inner in schema["properties"].items():
+            if "properties" in inner:
+                compare(values[name], inner, f"{path}.{name}")
+
+    # A chart that is another's dependency is given these two as well.
+    compare(VALUES | {"global": {}, "enabled": True}, SCHEMA, "")
+
+
+@pytest.mark.parametrize("role", SERVERS)
+def test_the_defaults_are_the_servers_own_but_for_the_addresses(defaults, role, monkeypatch):
+    read = as_the_server_reads(defaults, role, monkeypatch)
+    fields = SERVERS[role].model_fields
+    changed = {name: value for name, value in read if value != fields[name].default}
+    addresses = {"public_url": "http://agent-reach-gateway.agent-reach.svc:8080"}
+    assert changed == {"namespace": "agent-reach", "host": "0.0.0.0"} | (
+        addresses if role == "gateway" else {}
+    )
+    # The image holds the default model, and another cache would hide it.
+    assert all(name.startswith("REACH_") for name in environment(defaults, role))
+
+
+async def test_values_reach_the_servers_as_they_were_written(monkeypatch):
+    own = {
+        "port": 9000,
+        "egressAllow": ["*.example.com", "10.0.0.0/8"],
+        "semanticThreshold": 0,
+        "semanticModel": "someone/another",
+        "drainTimeout": "2m",
+    }
+    objects = await render(
+        {
+            "settings": {"storeMaxTasks": 1_000_000, "storeMaxBytes": 2**30},
+            "gateway": {"settings": own},
+            "operator": {"settings": {"storeMaxFailedTasks": 0}},
+        }
+    )
+    gateway = as_the_server_reads(objects, "gateway", monkeypatch)
+    assert (gateway.store_max_tasks, gateway.store_max_bytes) == (1_000_000, 2**30)
+    assert gateway.egress_allow == ("*.example.com", "10.0.0.0/8")
+    assert (gateway.semantic_threshold, gateway.port) == (0, 9000)
+    assert gateway.public_url.endswith(".svc:9000")
+    assert environment(objects, "gateway")["HF_HUB_CACHE"].startswith("/tmp/")
+    assert pod(objects, "gateway")["terminationGracePeriodSeconds"] == 5 + 120 + 15
+    operator = environment(objects, "operator")
+    assert operator["REACH_STORE_MAX_TASKS"] == "1000000"
+    assert operator["REACH_STORE_MAX_FAILED_TASKS"] == "0"
+
+
+def test_keys_come_from_secrets(everything):
+    (container,) = pod(everything, "gateway")["containers"]
+    variables = {each["name"]: each for each in container["env"]}
+    assert variables["REACH_SEMANTIC_EMBEDDINGS_KEY"]["valueFrom"] == {
+        "secretKeyRef": {"name": "provider", "key": "api-key"}
+    }
+    assert variables["REACH_TLS_KEY"]["value"] == "/etc/reach/tls/tls.key"
+    assert variables["REACH_PUBLIC_URL"]["value"].startswith("https://")
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"gateway": {"settings": {"calerRate": 5}}}, "calerRate"),
+        ({"gateway": {"settings": {"drainTimeout": 60}}}, "drainTimeout"),
+        ({"settings": {"storeMaxBytes": "64Mi"}}, "storeMaxBytes"),
+        ({"agentNamespaces": ["Finance"]}, "agentNamespaces"),
+        ({"ingress": {"enabled": True}}, "ingress.host"),
+        ({"httpRoute": {"enabled": True}}, "httpRoute.parentRefs"),
+    ],
+)
+async def test_a_mistake_in_the_values_is_named_before_anything_is_applied(values, complaint):
+    done = await template(values)
+    assert done.returncode != 0
+    assert complaint in done.stderr
+
+
+def granted(role):
+    return {
+        Permission(verb, group, resource, name, namespaced=role["kind"] == "Role")
+        for rule in role["rules"]
+        for verb in rule["verbs"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for name in rule.get("resourceNames", [None])
+    }
+
+
+@pytest.mark.parametrize("auth", ["required", "none"])
+async def test_each_account_gets_what_its_server_needs_and_no_more(auth):
+    objects = await render({"gateway": {"settings": {"auth": auth}}})
+    for role in SERVERS:
+        account = pod(objects, role)["serviceAccountName"]
+        bound = [
+            find(objects, each["roleRef"]["kind"], each["roleRef"]["name"])
+            for each in objects
+            if any(subject["name"] == account for subject in each.get("subjects", ()))
+        ]
+        needed = needed_by(role, authenticates=auth == "required")
+        assert set().union(*map(granted, bound)) == set(needed)
+    assert find(objects, "Role", "agent-reach-operator")["rules"] == OPERATOR_RULES
+
+
+async def test_the_operator_reads_services_only_in_the_agents_namespaces(everything):
+    name = "agent-reach.agent-reach.operator"
+    assert {each for each in named(everything) if each[2] == name} == {
+        ("Role", "finance", name),
+        ("RoleBinding", "finance", name),
+    }
+    assert find(everything, "Role", name)["rules"] == SERVICE_RULES
+    everywhere = await render({"agentNamespaces": ["finance", "*"]})
+    assert find(everywhere, "ClusterRole", name)["rules"] == SERVICE_RULES
+
+
+async def test_two_installations_share_no_object(everything):
+    values = EVERYTHING_ON | {"agentNamespaces": ["finance"], "crds": {"enabled": False}}
+    assert named(everything) & named(await render(values, namespace="second")) == set()
+
+
+async def test_a_network_policy_with_no_peers_does_not_admit_everyone():
+    objects = await render({"networkPolicy": {"enabled": True}, "agentNamespaces": ["finance"]})
+    assert "ingress" not in find(objects, "NetworkPolicy", "agent-reach-operator")["spec"]
+    (rule,) = find(objects, "NetworkPolicy", "agent-reach-gateway")["spec"]["ingress"]
+    finance = {"matchLabels": {"kubernetes.io/metadata.name": "finance"}}
+    assert rule["from"] == [{"podSelector": {}}, {"namespaceSelector": finance}]
+
+
+def test_an_autoscaler_is_left_in_charge_of_the_replicas(defaults, everything):
+    assert find(defaults, "Deployment", "agent-reach-gateway")["spec"]["replicas"] == 2
+    assert "replicas" not in find(everything, "Deployment", "agent-reach-gateway")["spec"]
+
+
+@pytest.mark.parametrize("role", SERVERS)
+def test_a_monitor_finds_its_service_and_the_service_its_pods(everything, role):
+    name = f"agent-reach-{role}"
+    monitor, service = find(everything, "ServiceMonitor", name), find(everything, "Service", name)
+    labels = find(everything, "Deployment", name)["spec"]["template"]["metadata"]["labels"]
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    )
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    assert service["spec"]["selector"].items() <= labels.items()
