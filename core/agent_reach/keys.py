@@ -40,6 +40,10 @@ class ApiKey(BaseModel, frozen=True):
         token = f"reach_{key_id}_{secrets.token_urlsafe(32)}"
         return cls(name=name, id=key_id, sha256=_digest(token), roles=roles, agent=agent), token
 
+    @property
+    def source(self) -> str:
+        return f"agent:{self.agent}" if self.agent else f"key:{self.name}"
+
     def accepts(self, token: str) -> bool:
         return hmac.compare_digest(self.sha256, _digest(token))
 

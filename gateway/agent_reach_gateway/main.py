@@ -13,6 +13,7 @@ import uvloop
 from agent_reach import logs
 from agent_reach.kube.client import connect
 from agent_reach_gateway.inbound.app import build_app
+from agent_reach_gateway.inbound.connections import GuardedConnection
 from agent_reach_gateway.service.gateway import Gateway, open_gateway
 from agent_reach_gateway.settings import GatewaySettings
 
@@ -55,6 +56,7 @@ async def _serve(settings: GatewaySettings) -> None:
                 port=settings.port,
                 ssl_certfile=settings.tls_cert,
                 ssl_keyfile=settings.tls_key,
+                http=GuardedConnection,
                 lifespan="off",
                 ws="none",
                 log_config=None,

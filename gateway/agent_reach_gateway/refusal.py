@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from agent_reach.wire import Failure
 
 _STATUS = {
+    "malformed_request": 400,
     "unauthenticated": 401,
     "forbidden": 403,
     "source_mismatch": 403,
@@ -30,6 +31,7 @@ _STATUS = {
     "rate_limited": 429,
     "resource_busy": 429,
     "store_full": 429,
+    "headers_too_large": 431,
     "internal_error": 500,
     "not_ready": 503,
     "authentication_unavailable": 503,

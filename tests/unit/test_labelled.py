@@ -25,12 +25,15 @@ def read(tmp_path):
     "text",
     [
         'query,expect\n"refund, please",refund\n我的快递呢,物流\nhello,\n',
-        '\ufeffQuery ,Expected\r\n\r\n "refund, please" , Refund\r\n我的快递呢,物流\r\nhello,null\r\n,\r\n',
+        '\ufeffQuery ,Expected\r\n\r\n "refund, please" , Refund\r\n'
+        "我的快递呢,物流\r\nhello,null\r\n,\r\n",
         "Requests of May;;\n\nid;label;text\n1;退款;refund, please\n2;物流;我的快递呢\n3;;hello",
         "sep=\t\r请求\t能力\rrefund, please\trefund\r我的快递呢\t物流\rhello\t无\r",
-        '{"query":"refund, please","expect":"refund"}\r\n\r\n{"query":"我的快递呢","expect":"物流"}\n'
+        '{"query":"refund, please","expect":"refund"}\r\n\r\n'
+        '{"query":"我的快递呢","expect":"物流"}\n'
         '{"query":" hello ","expect":null}',
-        '\ufeff[{"query":"refund, please",\n"expect":"refund"},{"Query":"我的快递呢","expect":"物流"},'
+        '\ufeff[{"query":"refund, please",\n"expect":"refund"},'
+        '{"Query":"我的快递呢","expect":"物流"},'
         '{"query":"hello","expect":""}]',
     ],
 )

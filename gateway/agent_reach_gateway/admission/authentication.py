@@ -16,7 +16,9 @@ from agent_reach_gateway.refusal import Refusal
 
 CACHE_S = 10
 _MAX_TOKEN_LENGTH = 16384
-_MAX_REVIEWS = 32
+_REVIEWS_AT_ONCE = 16
+_MAX_REVIEWS = 512
+_REVIEW_TIMEOUT_S = 10
 # `agent` comes from an Agent's serviceAccount, not from a binding.
 _BOUND_ROLES: tuple[Role, ...] = ("caller", "approver", "admin")
 
@@ -30,6 +32,7 @@ class Authenticator:
         # Apart from the accepted ones, so that a flood of bad tokens cannot push those out.
         self._rejected: TTLCache[bytes, bool] = TTLCache(maxsize=10_000, ttl=CACHE_S)
         self._reviews: dict[bytes, asyncio.Task[Caller | None]] = {}
+        self._reviewing = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
     async def identify(self, token: str | None) -> Caller:
         caller = None
@@ -50,9 +53,7 @@ class Authenticator:
         key = self._keyring.api_key(key_id)
         if key is None or not key.accepts(token):
             return None
-        return Caller(
-            f"agent:{key.agent}" if key.agent else f"key:{key.name}", frozenset(key.roles)
-        )
+        return Caller(key.source, frozenset(key.roles))
 
     async def _by_kubernetes_token(self, token: str) -> Caller | None:
         digest = hashlib.sha256(token.encode()).digest()
@@ -69,9 +70,10 @@ class Authenticator:
 
     async def _review_once(self, digest: bytes, token: str) -> Caller | None:
         try:
-            caller = await self._review(token)
-        except KubeError as error:
-            raise _unavailable(str(error)) from error
+            async with asyncio.timeout(_REVIEW_TIMEOUT_S), self._reviewing:
+                caller = await self._review(token)
+        except (KubeError, TimeoutError) as error:
+            raise _unavailable(str(error) or "it took too long") from error
         finally:
             del self._reviews[digest]
         if caller:

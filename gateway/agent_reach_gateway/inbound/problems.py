@@ -1,5 +1,6 @@
 """Refusals as RFC 9457 problem JSON. Each is logged, without its message."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
 
 import structlog
@@ -42,6 +43,13 @@ async def _respond(request: Request, error: Exception) -> Response:
             source=getattr(request.state, "source", None),
             route=getattr(request.scope.get("route"), "path", None),
         )
+    headers = error.headers if isinstance(error, HTTPException) else None
+    return problem_response(refusal, trace_id, headers)
+
+
+def problem_response(
+    refusal: Refusal, trace_id: str | None = None, headers: Mapping[str, str] | None = None
+) -> Response:
     problem = Problem(
         title=HTTPStatus(refusal.status).phrase,
         status=refusal.status,
@@ -53,7 +61,7 @@ async def _respond(request: Request, error: Exception) -> Response:
         task_id=refusal.task_id,
         trace_id=trace_id,
     )
-    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    headers = dict(headers or {})
     if refusal.passing:
         headers["Retry-After"] = str(refusal.retry_after)
     if refusal.status == 401:

@@ -1,0 +1,1 @@
+"""`reach key`: the keys of an installation, which are Secrets in its namespace."""

@@ -1,0 +1,98 @@
+"""The subcommands. They work on the cluster in KUBECONFIG, and need no gateway."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Manage API keys and signing keys, on the cluster in KUBECONFIG.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Namespace = Annotated[
+    str,
+    typer.Option(
+        "--namespace", "-n", envvar="REACH_NAMESPACE", help="The installation's namespace."
+    ),
+]
+_DEFAULT_NAMESPACE = "agent-reach"
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Its caller will be key:NAME.")],
+    role: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="caller|agent|approver|admin",
+            help="May be repeated. The default is caller, or agent with --agent.",
+        ),
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Speak as this agent, in place of key:NAME.")
+    ] = None,
+    namespace: Namespace = _DEFAULT_NAMESPACE,
+) -> None:
+    """Print a new API key. Only its hash is stored, so it is shown once."""
+    from agent_reach_cli.key import vault
+
+    key, token = vault.issue(name, role or [], agent)
+    vault.run(namespace, lambda kube: vault.add(kube, key))
+    typer.echo(f"The key of {key.source}, as {', '.join(key.roles)}. It is shown once:", err=True)
+    typer.echo(token)
+
+
+@app.command("list")
+def list_keys(namespace: Namespace = _DEFAULT_NAMESPACE) -> None:
+    """List the API keys."""
+    from rich.console import Console
+    from rich.table import Table
+
+    from agent_reach_cli.key import vault
+
+    table = Table("NAME", "CALLER", "ROLES", "ID", "CREATED", box=None, pad_edge=False)
+    for row in vault.run(namespace, vault.rows):
+        table.add_row(*row)
+    if table.row_count:
+        Console(markup=False, width=1000).print(table)
+    else:
+        typer.echo(f"Namespace {namespace} has no API keys; see `reach key create`.", err=True)
+
+
+@app.command()
+def revoke(name: str, namespace: Namespace = _DEFAULT_NAMESPACE) -> None:
+    """Delete an API key. Every replica refuses it as soon as its watch shows that."""
+    from agent_reach_cli.key import vault
+
+    vault.run(namespace, lambda kube: vault.remove(kube, name))
+    typer.echo(f"Revoked {name.strip()}.")
+
+
+@app.command()
+def rotate(
+    revoke_old: Annotated[
+        bool,
+        typer.Option(
+            "--revoke-old", help="After a leak. Agents can then no longer report on open attempts."
+        ),
+    ] = False,
+    namespace: Namespace = _DEFAULT_NAMESPACE,
+) -> None:
+    """Sign receipt tokens and callbacks with a new key. The three before it stay valid."""
+    from agent_reach_cli.key import vault
+
+    signing = vault.run(namespace, lambda kube: vault.rotate(kube, revoke_old))
+    typer.echo(f"Rotated; {len(signing.keys) - 1} older key(s) stay valid.")
+
+
+@app.command()
+def webhook_secret(
+    source: Annotated[str, typer.Argument(help="A caller, as a receipt names it: key:NAME, ...")],
+    namespace: Namespace = _DEFAULT_NAMESPACE,
+) -> None:
+    """Print the secret that verifies the callbacks of one caller's tasks."""
+    from agent_reach_cli.key import vault
+
+    signing, _ = vault.run(namespace, vault.read_signing)
+    typer.echo(signing.webhook_secrets(source.strip())[0])

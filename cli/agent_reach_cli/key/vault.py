@@ -1,0 +1,94 @@
+"""Reads and writes the Secrets."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar, cast, get_args
+
+from agent_reach import keys
+from agent_reach.keys import ApiKey, Role, SigningKeys
+from agent_reach.kube import kinds
+from agent_reach.kube.client import Kube, Object, connect
+from agent_reach.kube.errors import Conflict, NotFound
+from agent_reach.resources.base import DNS_NAME
+from agent_reach_cli.errors import CommandError
+
+T = TypeVar("T")
+
+
+def run(namespace: str, action: Callable[[Kube], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with connect(_name("--namespace", namespace, 63)) as kube:
+            return await action(kube)
+
+    return asyncio.run(connected())
+
+
+def issue(name: str, given_roles: Sequence[str], agent: str | None) -> tuple[ApiKey, str]:
+    roles = " ".join(given_roles).lower().replace(",", " ").split()
+    if unknown := [role for role in roles if role not in get_args(Role)]:
+        raise CommandError(f"--role cannot be {unknown[0]!r}; use {', '.join(get_args(Role))}")
+    if agent is not None:
+        agent, roles = _name("--agent", agent, 253), ["agent", *roles]
+    elif "agent" in roles:
+        raise CommandError("the agent role needs --agent, to say which agent the key speaks as")
+    held = cast(tuple[Role, ...], tuple(dict.fromkeys(roles or ["caller"])))
+    return ApiKey.issue(_name("a key's name", name, 63), held, agent)
+
+
+async def add(kube: Kube, key: ApiKey) -> None:
+    try:
+        await kube.create(kinds.SECRET, keys.to_secret(key))
+    except Conflict as error:
+        raise CommandError(f"key {key.name} exists; revoke it, or choose another name") from error
+    except NotFound as error:
+        raise CommandError(f"there is no namespace {kube.namespace}; give --namespace") from error
+
+
+async def rows(kube: Kube) -> list[tuple[str, ...]]:
+    found: list[tuple[str, ...]] = []
+    for secret in await kube.list(kinds.SECRET, labels=f"{keys.LABEL}=api"):
+        name = secret["metadata"]["name"].removeprefix(keys.API_KEY_PREFIX)
+        try:
+            key = keys.from_secret(ApiKey, secret)
+            facts = key.source, ",".join(key.roles), key.id
+        except ValueError:
+            facts = "(unreadable)", "", ""
+        found.append((name, *facts, secret["metadata"]["creationTimestamp"]))
+    return found
+
+
+async def remove(kube: Kube, name: str) -> None:
+    name = _name("a key's name", name.strip().removeprefix("key:"), 63)
+    if not await kube.delete(kinds.SECRET, keys.API_KEY_PREFIX + name):
+        raise CommandError(f"namespace {kube.namespace} has no key {name}; see `reach key list`")
+
+
+async def read_signing(kube: Kube) -> tuple[SigningKeys, Object]:
+    secret = await kube.get(kinds.SECRET, keys.SIGNING_SECRET)
+    if secret is None:
+        raise CommandError(
+            f"namespace {kube.namespace} has no signing keys; a gateway makes them when it first "
+            "starts, so start one, or give --namespace"
+        )
+    try:
+        return keys.from_secret(SigningKeys, secret), secret
+    except ValueError as error:
+        raise CommandError(str(error)) from error
+
+
+async def rotate(kube: Kube, revoke_old: bool) -> SigningKeys:
+    signing, secret = await read_signing(kube)
+    signing = signing.rotated(keep=0) if revoke_old else signing.rotated()
+    await kube.replace(kinds.SECRET, secret | {"data": keys.to_secret(signing)["data"]})
+    return signing
+
+
+def _name(what: str, text: str, longest: int) -> str:
+    text = text.strip()
+    if len(text) > longest or not re.fullmatch(DNS_NAME, text):
+        raise CommandError(
+            f"{what} cannot be {text[:80]!r}; use up to {longest} lower-case letters, digits, and "
+            "inner hyphens or dots"
+        )
+    return text

@@ -1,0 +1,78 @@
+"""Limits on a connection. They hold before authentication, and uvicorn sets none of them."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from agent_reach_gateway.inbound.problems import problem_response
+from agent_reach_gateway.refusal import Refusal
+
+MAX_HEAD_BYTES = 32 * 2**10
+_HEAD_TIMEOUT_S = 30
+_MAX_PIPELINED = 32
+
+_TOO_LARGE = Refusal(
+    "headers_too_large",
+    f"The URL and headers are over {MAX_HEAD_BYTES // 2**10} KiB. Put the material in the payload.",
+)
+_NOT_HTTP = Refusal("malformed_request", "This is not HTTP/1.1. Check the scheme and the port.")
+
+
+class GuardedConnection(HttpToolsProtocol):
+    _unparsed = 0
+    """Bytes since the parser last gave us a head or a piece of body."""
+    _head_timer: asyncio.TimerHandle | None = None
+    _fault = _NOT_HTTP
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed += len(data)
+        # Blank lines start no message, yet they would stop uvicorn's idle timer for good.
+        if self.cycle is None or self.cycle.response_complete:
+            self._await_head()
+        super().data_received(data)
+        if self._unparsed > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self._fault = _TOO_LARGE
+            self.send_400_response("")
+
+    def on_headers_complete(self) -> None:
+        """What this raises reaches uvicorn as a parser error."""
+        self._stop_timer()
+        self._unparsed = 0
+        if len(self.url) + sum(len(k) + len(v) for k, v in self.headers) > MAX_HEAD_BYTES:
+            self._fault = _TOO_LARGE
+            raise ValueError("the head is too large")
+        if len(self.pipeline) >= _MAX_PIPELINED:
+            self.transport.abort()  # A refusal would be taken for the answer to an earlier request.
+            raise ValueError("too many pipelined requests")
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+    def send_400_response(self, msg: str) -> None:
+        if self.transport.is_closing():
+            return
+        response = problem_response(self._fault)
+        lines = [b"%s: %s\r\n" % header for header in response.raw_headers]
+        start = b"HTTP/1.1 %d \r\nconnection: close\r\n" % response.status_code
+        self.transport.write(b"".join([start, *lines, b"\r\n", response.body]))
+        self.transport.close()
+
+    def _await_head(self) -> None:
+        self._head_timer = self._head_timer or self.loop.call_later(
+            _HEAD_TIMEOUT_S, self.transport.close
+        )
+
+    def _stop_timer(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None
