@@ -145,9 +145,9 @@ spec:
                 description: The budget of the whole task, in milliseconds. The default is the capability's
                   timeout.
               expiresAt:
-                format: date-time
+                maxLength: 64
                 type: string
-                description: The latest time by which the task must end, with a time zone.
+                description: 'The latest time by which the task must end, with a time zone: 2030-01-31T09:00:00Z.'
               priority:
                 default: 0
                 description: A higher priority leaves a queue first.

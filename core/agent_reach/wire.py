@@ -1,10 +1,20 @@
 """What callers and agents exchange with the gateway over HTTP."""
 
+import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 MAX_TIMEOUT_MS = 30 * 24 * 3600 * 1000
 MAX_VALUE_BYTES = 256 * 2**10
@@ -43,11 +53,21 @@ AttemptOutcome = Literal["answered", "not_delivered", "outcome_unknown"]
 CallbackState = Literal["pending", "delivered", "delegated", "failed"]
 
 
-def _stripped(value: object) -> object:
-    return value.strip() if isinstance(value, str) else value
+def _spelt_out(value: object) -> object:
+    """pydantic would take 60, or 20300101, for seconds since 1970."""
+    text = str(value).strip()
+    if re.fullmatch(r"[-+.\deE]*", text) and not re.fullmatch(r"\d+-\d+-\d+", text):
+        raise ValueError("give a date and time with a time zone, such as 2030-01-31T09:00:00Z")
+    return text if isinstance(value, str) else value
 
 
-Moment = Annotated[AwareDatetime, BeforeValidator(_stripped)]
+def _no_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number")
+    return value
+
+
+Moment = Annotated[AwareDatetime, BeforeValidator(_spelt_out)]
 Name = Annotated[str, Field(min_length=1, max_length=320, pattern=ONE_LINE)]
 
 
@@ -113,6 +133,10 @@ class Envelope(WireModel):
     """True to outlive the parent."""
     session_id: str | None = Field(default=None, min_length=1, max_length=256, pattern=ONE_LINE)
     """The conversation. Its tasks stay with one agent while that is ready."""
+
+    _numbers = field_validator("idempotency_window_s", "timeout_ms", "priority", mode="before")(
+        _no_truth_value
+    )
 
     @property
     def by_meaning(self) -> bool:
@@ -252,6 +276,22 @@ class Answer(WireModel):
     effect: Effect = "none"
     """With `failed`: whether the agent acted before it failed."""
     usage: Usage | None = None
+    """Dropped if it cannot be read: that is no reason to lose an answer."""
+
+    @field_validator("effect", mode="before")
+    @classmethod
+    def _null_is_none(cls, effect: object) -> object:
+        return "none" if effect is None else effect
+
+    @field_validator("usage", mode="wrap")
+    @classmethod
+    def _readable(cls, usage: object, read: ValidatorFunctionWrapHandler) -> object:
+        if isinstance(usage, dict):
+            usage = {name: count for name, count in usage.items() if count is not None}
+        try:
+            return read(usage)
+        except ValidationError:
+            return None
 
 
 class Problem(WireModel):

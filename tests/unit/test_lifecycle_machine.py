@@ -18,7 +18,12 @@ REPLICAS = st.sampled_from(["one", "two"])
 AGENTS = st.sampled_from(["a", "b"])
 NUMBERS = st.integers(0, 4)
 SPANS = st.sampled_from([0, 0, 0.01, 0.5, 2, 59.99, 100]).map(lambda s: timedelta(seconds=s))
-FAILURES = st.builds(Failure, code=st.just("agent_error"), message=st.sampled_from("xy"))
+FAILURES = st.builds(
+    Failure,
+    code=st.just("agent_error"),
+    message=st.sampled_from("xy"),
+    upstream_status=st.sampled_from([400, 409]),
+)
 OUTCOMES = st.one_of(
     st.builds(on.NotDelivered, st.just("busy"), st.none() | SPANS),
     st.builds(on.OutcomeUnknown, st.just("broke")),
@@ -30,7 +35,7 @@ OTHER_EVENTS = st.one_of(
     st.builds(on.AttemptEnded, NUMBERS, OUTCOMES, st.floats(0, 0.99), st.booleans()),
     st.builds(on.AttemptAbandoned, NUMBERS, st.none(), st.just("silent")),
     st.builds(on.AttemptWithdrawn, NUMBERS.map(str)),
-    st.builds(on.Heard, NUMBERS),
+    st.builds(on.Heard, NUMBERS, st.booleans()),
     st.builds(on.Queued, REPLICAS, st.builds(Waiting, agent=AGENTS), st.none() | REPLICAS),
     st.builds(on.Adopted, st.none() | REPLICAS, REPLICAS),
     st.builds(on.Released, REPLICAS),
@@ -47,7 +52,7 @@ OTHER_EVENTS = st.one_of(
             on.Assigned(
                 Route(capability="job"), POLICY_ON_ASSIGNMENT, START + timedelta(minutes=2)
             ),
-            *(on.Discarded(), on.Replayed("again"), on.KeyPassed(None, "next", START)),
+            *(on.Discarded(), on.Replayed("again"), on.KeyPassed(None, "next", START, START)),
         ]
     ),
 )

@@ -18,6 +18,8 @@ from agent_reach.kube.kinds import Kind
 Object = dict[str, Any]
 Query = Mapping[str, str | int | None]
 
+MANAGER = "agent-reach"
+"""The API server takes it from our User-Agent, and notes it on what we write."""
 REQUEST_TIMEOUT_S = 10.0
 _LIST_TIMEOUT_S = 60.0
 _PAGE_SIZE = 100
@@ -39,7 +41,7 @@ async def connect(namespace: str, kubeconfig: str | None = None) -> AsyncIterato
     # Callers bound their own concurrency: a shared limit would queue Lease renewals behind bursts.
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
-        headers={"User-Agent": f"agent-reach/{__version__}", "Accept-Encoding": "identity"},
+        headers={"User-Agent": f"{MANAGER}/{__version__}", "Accept-Encoding": "identity"},
     ) as session:
         yield Kube(session, access, namespace, kubeconfig)
 
@@ -126,7 +128,7 @@ class Kube:
             "PATCH",
             self._path_of(kind, body),
             body=_typed(kind, body),
-            query={"fieldManager": "agent-reach", "force": "true"},
+            query={"fieldManager": MANAGER, "force": "true"},
             content_type="application/apply-patch+yaml",
         )
 

@@ -30,6 +30,9 @@ class TaskSpec(Envelope, ResourceModel):
     payload: Any = None
     """The payload of a Task that a person writes; the default is {}. The API server rounds big
     numbers and sorts keys here. Send through the gateway to keep them."""
+    # Plain text: the API server accepts some times that its own CEL then fails to compare.
+    expires_at: str | None = Field(None, max_length=64)  # type: ignore[assignment]
+    """The latest time by which the task must end, with a time zone: 2030-01-31T09:00:00Z."""
     gather: TaskGather | None = None
     encoded_payload: str | None = Field(None, max_length=_MAX_ENCODED)
     """Private to the gateway."""

@@ -94,7 +94,7 @@ def invalid_field(errors: Sequence[Mapping[str, Any]], known: Sequence[str]) -> 
         case "string_pattern_mismatch":
             message = f"{field} must be one line of text. Remove its control characters."
         case _:
-            message = f"{field} is invalid: {error['msg']}."
+            message = f"{field} is invalid: {error['msg'].removeprefix('Value error, ')}."
     return Refusal("request_invalid", message, field=field, suggestion=suggestion)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -47,18 +48,23 @@ class Redacted:
     paths: tuple[str, ...]
 
 
-def redact(value: Any, *, root: str, allow_paths: Sequence[str] = ()) -> Redacted:
-    """Copies only what changes. A path that is too long is listed as its nearest ancestor."""
+def redact(
+    value: Any, *, root: str, allow_paths: Sequence[str] = (), known: Sequence[str] = ()
+) -> Redacted:
+    """Copies only what changes. A path that is too long is listed as its nearest ancestor.
+
+    `known` are secrets to look for whatever their shape.
+    """
     tree = _tree(allow_paths)
     allowed = [each for each in (tree, tree.get(root.removeprefix("/"))) if each]
-    walk = _Walk(root)
+    walk = _Walk(root, known)
     clean = walk.visit(value, _ORDINARY, None, allowed)
     return Redacted(clean, tuple(walk.paths))
 
 
-def redact_text(text: str) -> str:
+def redact_text(text: str, known: Sequence[str] = ()) -> str:
     """Stricter than for a string in a payload: `name=value` and `"name": "value"` count too."""
-    text = scrub(text)
+    text = _scrub_with(known, text)
     pieces: list[str] = []
     copied = position = 0
     while name := _NAME_IN_TEXT.search(text, position):
@@ -78,15 +84,24 @@ def redact_text(text: str) -> str:
     return "".join([*pieces, text[copied:]])
 
 
+def _scrub_with(known: Sequence[str], text: str) -> str:
+    """Gives the same object if there is nothing to replace."""
+    for secret in known:
+        if secret in text:
+            text = text.replace(secret, REDACTED)
+    return scrub(text)
+
+
 def _end_of_line(text: str, start: int) -> int:
     end = text.find("\n", start)
     return len(text) if end < 0 else end
 
 
 class _Walk:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, known: Sequence[str]) -> None:
         self.paths: dict[str, None] = {}
         self._root = root
+        self._scrub = partial(_scrub_with, known) if known else scrub
         self._copies = count(2)
 
     def visit(self, value: Any, kind: Name, trail: _Trail, allowed: list[_Allowed]) -> Any:
@@ -95,7 +110,7 @@ class _Walk:
             return value
         if isinstance(value, str):
             named = kind is not _ORDINARY and is_secret(kind, value)
-            clean = REDACTED if named else scrub(value)
+            clean = REDACTED if named else self._scrub(value)
         elif isinstance(value, dict):
             return self._visit_object(value, kind, trail, allowed)
         elif isinstance(value, list):
@@ -118,7 +133,7 @@ class _Walk:
         changed = False
         for key, value in members.items():
             below = allowed and _below(allowed, key)
-            name = key if below and _is_allowed(below) else scrub(key)
+            name = key if below and _is_allowed(below) else self._scrub(key)
             if name is not key:
                 while name in members or name in clean:
                     name = f"{REDACTED} ({next(self._copies)})"

@@ -27,6 +27,8 @@ _MAX_SCANNED = 16 * _MAX_ERROR_TEXT
 class Rules:
     schema: Schema | None = None
     sensitive: SensitiveData = SensitiveData()  # noqa: RUF009 (it is frozen)
+    credentials: tuple[str, ...] = ()
+    """What we show to the agent, and it may echo."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def payload_refusal(value: Any, schema: Schema, capability: str) -> Refusal | No
 
 
 def redacted(text: str, root: str, sensitive: SensitiveData) -> Clean:
-    return _redacted(jsontext.loads(text), text, root, sensitive)
+    return _redacted(jsontext.loads(text), text, root, Rules(sensitive=sensitive))
 
 
 def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:
@@ -67,7 +69,7 @@ def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:
         )
         error = Failure(code="output_invalid", message=message, upstream_status=status)
         return Failed(error, "applied", answer.usage)
-    clean = _redacted(answer.result, text, "/result", rules.sensitive)
+    clean = _redacted(answer.result, text, "/result", rules)
     return Succeeded(clean.text, clean.redactions, answer.usage)
 
 
@@ -79,21 +81,21 @@ def result_too_large() -> Failed:
     return Failed(Failure(code="result_too_large", message=message), "applied")
 
 
-def scrub(outcome: Outcome) -> Outcome:
+def scrub(outcome: Outcome, credentials: tuple[str, ...]) -> Outcome:
     """Error texts come from the agent: redact them and cut them short."""
+
+    def safe(text: str) -> str:
+        return redact_text(text[:_MAX_SCANNED], credentials)[:_MAX_ERROR_TEXT]
+
     match outcome:
         case NotDelivered() | OutcomeUnknown():
-            body = outcome.upstream_body and _safe(outcome.upstream_body)
-            return replace(outcome, reason=_safe(outcome.reason), upstream_body=body)
+            body = outcome.upstream_body and safe(outcome.upstream_body)
+            return replace(outcome, reason=safe(outcome.reason), upstream_body=body)
         case Failed(error):
-            body = error.upstream_body and _safe(error.upstream_body)
-            update = {"message": _safe(error.message), "upstream_body": body}
+            body = error.upstream_body and safe(error.upstream_body)
+            update = {"message": safe(error.message), "upstream_body": body}
             return replace(outcome, error=error.model_copy(update=update))
     return outcome
-
-
-def _safe(text: str) -> str:
-    return redact_text(text[:_MAX_SCANNED])[:_MAX_ERROR_TEXT]
 
 
 def _failure(answer: Answer, status: int | None) -> Outcome:
@@ -119,8 +121,9 @@ def _within_limits(value: Any) -> str | None:
     return raw.decode()
 
 
-def _redacted(value: Any, text: str, root: str, sensitive: SensitiveData) -> Clean:
-    if sensitive.mode == "Allow":
+def _redacted(value: Any, text: str, root: str, rules: Rules) -> Clean:
+    if rules.sensitive.mode == "Allow":
         return Clean(text, ())
-    redacted = redact(value, root=root, allow_paths=sensitive.allow_paths)
+    allowed = rules.sensitive.allow_paths
+    redacted = redact(value, root=root, allow_paths=allowed, known=rules.credentials)
     return Clean(jsontext.dumps(redacted.value) if redacted.paths else text, redacted.paths)

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, TypeAdap
 
 from agent_reach.durations import parse_duration
 from agent_reach.resources.agent import Protocol
-from agent_reach.wire import Name, Receipt, State, WireModel
+from agent_reach.wire import Moment, Name, Receipt, State, WireModel
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.store.interface import Position
 
@@ -49,7 +49,7 @@ class TaskFilters(WireModel):
     idempotency_key: Name | None = None
     code: Name | None = None
     dead_letter: bool | None = None
-    since: Annotated[AwareDatetime, BeforeValidator(_moment)] | None = None
+    since: Annotated[Moment, BeforeValidator(_moment)] | None = None
     """Accepted at or after this time, or within this duration, such as 15m."""
     limit: int = Field(default=50, ge=1, le=200)
     cursor: str | None = Field(default=None, max_length=1024)

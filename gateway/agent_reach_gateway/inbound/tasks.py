@@ -140,9 +140,14 @@ async def report_on_task(request: Request, task_id: str) -> Response:
     gateway = gateway_of(request)
     gateway.require_started()
     claim = await gateway.desk.check_receipt_token(bearer(request), task_id)
-    async with body_of(request, claim.uid) as body:
-        answer = await off_loop_if_large(len(body), lambda: parse(Answer, body))
-        return _receipt(await gateway.desk.report(claim, answer, len(body)))
+    try:
+        async with body_of(request, claim.uid) as body:
+            answer = await off_loop_if_large(len(body), lambda: parse(Answer, body))
+            return _receipt(await gateway.desk.report(claim, answer, len(body)))
+    except Refusal as refusal:
+        if refusal.code != "payload_too_large":
+            raise
+    return _receipt(await gateway.desk.report_too_large(claim))
 
 
 async def _submit(request: Request, caller: Caller) -> Task:

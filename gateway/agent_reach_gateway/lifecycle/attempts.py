@@ -12,7 +12,9 @@ from agent_reach_gateway.lifecycle.events import (
     AttemptEnded,
     AttemptOpened,
     Failed,
+    Heard,
     NotDelivered,
+    Outcome,
     OutcomeUnknown,
     Succeeded,
 )
@@ -59,10 +61,12 @@ def withdrawn(task: Task, permit: str, now: datetime) -> Task:
     return ended(task, AttemptEnded(attempt.number, NotDelivered("it was never sent")), now)
 
 
-def heard(task: Task, number: int, now: datetime) -> Task:
+def heard(task: Task, event: Heard, now: datetime) -> Task:
     attempt = task.open_attempt
-    if attempt is None or attempt.number != number:
+    if attempt is None or attempt.number != event.attempt:
         return task
+    if event.acknowledged and not attempt.acknowledged:
+        return _with(task, replace(attempt, heard_at=now, acknowledged=True))
     limit = task.admission.policy.attempt_timeout
     if attempt.heard_at and (not limit or now < attempt.heard_at + limit * clock.HEARTBEAT_SHARE):
         return task
@@ -80,6 +84,7 @@ def ended(task: Task, event: AttemptEnded, now: datetime) -> Task:
     attempt = task.attempt(event.attempt)
     if attempt is None or attempt.outcome == "answered":
         return task
+    event = replace(event, outcome=_meaning_of(event.outcome, task, attempt))
     match event.outcome:
         case Succeeded() | Failed() as answer:
             return _answered(task, attempt, answer, now)
@@ -100,6 +105,19 @@ def ended(task: Task, event: AttemptEnded, now: datetime) -> Task:
         upstream_body=fault.upstream_body,
     )
     return _retry_or_give_up(replace(task, last_fault=last_fault), event, now)
+
+
+def _meaning_of(outcome: Outcome, task: Task, attempt: Attempt) -> Outcome:
+    """An agent that deduplicates answers 409 while it is still at work on the same key."""
+    earlier = task.attempts[: attempt.number - 1]
+    if (
+        isinstance(outcome, Failed)
+        and outcome.error.upstream_status == 409
+        and any(e.outcome == "outcome_unknown" and e.to.agent == attempt.to.agent for e in earlier)
+    ):
+        reason = "it answered 409, so it may still be at work on an earlier attempt"
+        return NotDelivered(reason, None, 409, outcome.error.upstream_body)
+    return outcome
 
 
 def _answered(task: Task, attempt: Attempt, answer: Succeeded | Failed, now: datetime) -> Task:
@@ -168,6 +186,14 @@ def _retry_or_give_up(task: Task, event: AttemptEnded, now: datetime) -> Task:
     if not_before >= clock.last_moment_to_send(task) and not clock.may_get_an_answer(task):
         return finish(task, State.TIMEOUT, clock.timeout_error(task, now), now)
     return task
+
+
+def bound_agent(task: Task) -> str | None:
+    """Where a replay must go: only the agent that may have acted can tell that it is a repeat."""
+    for attempt in reversed(task.attempts):
+        if attempt.effect != "none" and _rule_after_unknown(task, attempt) != "AnyAgent":
+            return attempt.to.agent
+    return task.only_agent
 
 
 def _rule_after_unknown(task: Task, attempt: Attempt) -> OnUnknownOutcome:

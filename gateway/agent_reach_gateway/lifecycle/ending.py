@@ -49,4 +49,6 @@ def was_given_up(task: Task) -> bool:
         return task.state in (State.FAILED, State.TIMEOUT)
     if task.state is State.TIMEOUT:
         return task.mode != "broadcast"  # Its branches are the dead letters.
+    if task.state is State.FAILED and task.mode == "one" and task.effect == "unknown":
+        return True
     return task.error is not None and task.error.code in _DEAD_LETTER_CODES

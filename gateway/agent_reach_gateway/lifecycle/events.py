@@ -116,9 +116,10 @@ class AttemptWithdrawn:
 
 @dataclass(frozen=True)
 class Heard:
-    """The agent acknowledged, or showed a sign of life."""
+    """The agent showed a sign of life."""
 
     attempt: int
+    acknowledged: bool = False
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,8 @@ class KeyPassed:
     previous: str | None
     holder: str
     until: datetime
+    holder_deadline: datetime
+    """An open task keeps its key past the window."""
 
 
 @dataclass(frozen=True)

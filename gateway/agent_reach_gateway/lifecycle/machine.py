@@ -15,7 +15,7 @@ MAX_DESCENDANTS = 256
 
 def apply(task: Task, event: on.Event, now: datetime) -> Task:
     """Gives back the same object when the event changes nothing, so that nothing is written."""
-    changed = _transition(task, event, now)
+    changed = _transition(_distrusted(task, now), event, now)
     if changed == task:
         return task
     return replace(changed, revision=task.revision + 1, updated_at=now)
@@ -28,6 +28,16 @@ def begin(task: Task) -> Task:
         branches = tuple(branch.task_id for branch in route.branches)
         return replace(task, state=State.RUNNING, children=branches)
     return replace(task, state=State.AWAITING_ASSIGNMENT) if task.mode == "held" else task
+
+
+def _distrusted(task: Task, now: datetime) -> Task:
+    if task.final or not task.recreated:
+        return task
+    message = (
+        "This Task was created again from a copy without its status, so it may have run already. "
+        "Find out whether it did, then replay with force, or discard."
+    )
+    return finish(task, State.FAILED, Failure(code="outcome_unknown", message=message), now)
 
 
 def _transition(task: Task, event: on.Event, now: datetime) -> Task:
@@ -58,8 +68,8 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
             return attempts.opened(task, event, now)
         case on.AttemptWithdrawn(permit):
             return attempts.withdrawn(task, permit, now)
-        case on.Heard(attempt):
-            return attempts.heard(task, attempt, now)
+        case on.Heard():
+            return attempts.heard(task, event, now)
         case on.AttemptEnded():
             return attempts.ended(task, event, now)
         case on.AttemptAbandoned():
@@ -86,11 +96,13 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
             return replace(task, callback=Callback(), dead_letter=dead_letter, owner=None)
         case on.Delegated():
             return _delegated(task, event)
-        case on.KeyPassed(previous, holder, until):
+        case on.KeyPassed(previous, holder, until, holder_deadline):
             if task.key_holder not in (previous, holder):
                 return task
             until = max(until, task.key_expires_at or until)
-            return replace(task, key_holder=holder, key_expires_at=until)
+            return replace(
+                task, key_holder=holder, key_expires_at=until, pinned_until=holder_deadline
+            )
         case on.Replayed(task_id):
             return replace(task, replayed_as=task_id, dead_letter=False) if task.final else task
         case on.Discarded():
@@ -119,11 +131,10 @@ def _adopted(task: Task, event: on.Adopted, now: datetime) -> Task:
     if task.owner != event.previous or task.settled:
         return task
     task = replace(task, owner=event.by)
-    if (attempt := task.open_attempt) is None:
+    if (attempt := task.open_attempt) is None or attempt.acknowledged:
         return task
-    # An acknowledged attempt stays open: its answer comes as a receipt, to any replica.
-    lost = on.AttemptAbandoned(attempt.number, None, "the gateway that was sending it went away")
-    return attempts.abandoned(task, lost, now)
+    lost = on.OutcomeUnknown("the gateway that was sending it went away")
+    return attempts.ended(task, on.AttemptEnded(attempt.number, lost), now)
 
 
 def _callback_tried(task: Task, event: on.CalledBack | on.CallbackFailed, now: datetime) -> Task:

@@ -108,7 +108,8 @@ class Attempt:
     to: Destination
     started_at: datetime
     heard_at: datetime | None = None
-    """Set once the agent has acknowledged, from when its answer can reach any replica."""
+    acknowledged: bool = False
+    """Its answer will come as a receipt, to any replica, and not on the sender's connection."""
     ended_at: datetime | None = None
     outcome: AttemptOutcome | None = None
     effect: Effect = "unknown"
@@ -188,9 +189,13 @@ class Task:
     descendants: tuple[str, ...] = ()
     """On a root: what its children have delegated in turn."""
     replayed_as: str | None = None
+    recreated: bool = False
+    """It was made again from a copy, which lacks whatever had happened since it was accepted."""
     key_expires_at: datetime | None = None
     key_holder: str | None = None
     """The task that has this one's key, since the key was used again after its window."""
+    pinned_until: datetime | None = None
+    """Another task depends on this one's being there until then."""
 
     # JSON texts, stored beside the record.
     payload: str = "null"
@@ -237,6 +242,7 @@ class Task:
         if self.mode == "broadcast":
             return self.gathered_effect
         effects = {attempt.effect for attempt in self.attempts}
+        effects |= {"unknown"} if self.recreated else set()
         return "applied" if "applied" in effects else "unknown" if "unknown" in effects else "none"
 
     @property
@@ -258,7 +264,12 @@ class Task:
         keep = policy.keep_success if went_well else policy.keep_failure
         if self.finished_at is None or keep is None:
             return None
-        return max(self.finished_at + keep, self.key_expires_at or self.finished_at)
+        return max(self.finished_at + keep, self.needed_until or self.finished_at)
+
+    @property
+    def needed_until(self) -> datetime | None:
+        """It is not collected before then, however full the store is."""
+        return max(filter(None, (self.key_expires_at, self.pinned_until)), default=None)
 
     def attempt(self, number: int) -> Attempt | None:
         return self.attempts[number - 1] if 1 <= number <= len(self.attempts) else None

@@ -44,11 +44,16 @@ class Acknowledged:
 
 
 @dataclass(frozen=True)
+class Alive:
+    """It is at work. That does not say by which way its answer will come."""
+
+
+@dataclass(frozen=True)
 class Oversized:
     """The agent succeeded, with more than we read."""
 
 
-Reply = Answered | Acknowledged | Oversized | Failed | NotDelivered | OutcomeUnknown
+Reply = Answered | Acknowledged | Alive | Oversized | Failed | NotDelivered | OutcomeUnknown
 
 
 class Adapter(Protocol):

@@ -40,10 +40,12 @@ class EnvelopeAdapter:
         if not response.whole:
             return Oversized()
         try:
-            answer = Answer.model_validate(jsontext.loads(response.body))
-        except (jsontext.InvalidJson, ValidationError) as error:
+            answer = Answer.model_validate(jsontext.loads(response.decoded()))
+        except ValueError as error:
             return _not_an_answer(response, error)
-        return reply_for(answer, len(response.body), response.status)
+        if answer.state == "running":
+            return Acknowledged()
+        return Answered(answer, len(response.body), response.status)
 
     async def cancel(self, task: Task, address: Address) -> bool:
         """True once the agent has heard.
@@ -86,10 +88,6 @@ def _below(address: Address, step: str) -> URL:
     return (url / step).with_query(url.query)
 
 
-def reply_for(answer: Answer, size: int, status: int | None = None) -> Reply:
-    return Acknowledged() if answer.state == "running" else Answered(answer, size, status)
-
-
 def _delivered(delivery: Delivery) -> bytes:
     task, admission = delivery.task, delivery.task.admission
     additions = {
@@ -109,7 +107,7 @@ def _delivered(delivery: Delivery) -> bytes:
     return jsontext.encode(envelope_fields(task) | additions)
 
 
-def _not_an_answer(response: Response, error: jsontext.InvalidJson | ValidationError) -> Failed:
+def _not_an_answer(response: Response, error: ValueError) -> Failed:
     cause = str(error)
     if isinstance(error, ValidationError):
         first = error.errors()[0]

@@ -20,20 +20,25 @@ class HttpAdapter:
         if not response.whole:
             return Oversized()
         try:
+            text = response.decoded()
+        except ValueError:
+            fault = "is not text in the charset that it declares, or in UTF-8 if it declares none"
+            return _unreadable(response, fault)
+        try:
             # Many servers label JSON as plain text, so the body is tried whatever its type.
-            result = jsontext.loads(response.text.strip() or "null")
+            result = jsontext.loads(text.strip() or "null")
         except jsontext.InvalidJson as error:
             if response.is_json:
-                return _not_json(response, error)
-            result = response.text
+                return _unreadable(response, f"is not the JSON that it claims: {error}")
+            result = text
         answer = Answer(state="succeeded", result=result)
         return Answered(answer, len(response.body), response.status)
 
 
-def _not_json(response: Response, error: jsontext.InvalidJson) -> Failed:
+def _unreadable(response: Response, fault: str) -> Failed:
     failure = Failure(
         code="output_invalid",
-        message=f"The agent has acted, but its answer is not the JSON that it claims: {error}.",
+        message=f"The agent has acted, but its answer {fault}.",
         upstream_status=response.status,
         upstream_body=response.text,
     )

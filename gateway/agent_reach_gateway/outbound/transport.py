@@ -33,8 +33,22 @@ class Response:
     body: bytes
     whole: bool
     is_json: bool
-    text: str
+    charset: str
     retry_after: timedelta | None
+
+    def decoded(self, errors: str = "strict") -> str:
+        """Raises ValueError."""
+        try:
+            return self.body.decode(self.charset, errors).removeprefix("\ufeff")
+        except LookupError as error:
+            raise ValueError(f"its charset {self.charset[:40]} is unknown") from error
+
+    @property
+    def text(self) -> str:
+        """For error messages, where a garbled character does no harm."""
+        with suppress(ValueError):
+            return self.decoded("replace")
+        return ""
 
     @property
     def ok(self) -> bool:
@@ -71,7 +85,7 @@ async def exchange(
             server_hostname=address.server_name,
             timeout=aiohttp.ClientTimeout(total=timeout_s, connect=connect_s),
         ) as response:
-            return await _read(response, address)
+            return await _read(response)
     except aiohttp.ConnectionTimeoutError:
         return NotDelivered(f"no connection within {connect_s:.2g} s")
     except aiohttp.ClientConnectorCertificateError as error:
@@ -123,31 +137,19 @@ def _fault(response: Response) -> Failed | NotDelivered | OutcomeUnknown:
     return Failed(error, "unknown" if status in (302, 303) else "none")
 
 
-async def _read(response: aiohttp.ClientResponse, address: Address) -> Response:
+async def _read(response: aiohttp.ClientResponse) -> Response:
     try:
         body = await response.content.readexactly(MAX_RESPONSE_BYTES + 1)
     except asyncio.IncompleteReadError as ended:
         body = ended.partial
-    whole = len(body) <= MAX_RESPONSE_BYTES
-    for value in address.credential.values():
-        secret = value.rsplit(" ", 1)[-1].encode()
-        if len(secret) >= 8:  # A shorter one would match text that is not it.
-            body = body.replace(secret, b"[REDACTED]")
     return Response(
         status=response.status,
         body=body,
-        whole=whole,
+        whole=len(body) <= MAX_RESPONSE_BYTES,
         is_json=response.content_type.endswith(("/json", "+json")),
-        text=_decode(body, response.charset),
+        charset=response.charset or "utf-8",
         retry_after=_retry_after(response.headers.get("Retry-After")),
     )
-
-
-def _decode(body: bytes, charset: str | None) -> str:
-    try:
-        return body.decode(charset or "utf-8-sig", errors="replace")
-    except (LookupError, UnicodeError):
-        return body.decode(errors="replace")
 
 
 def _retry_after(header: str | None) -> timedelta | None:

@@ -110,5 +110,5 @@ class Branches:
         )
         keep_until = above.deadline + _KEPT_PAST_DEADLINE
         return await self._intake.store(
-            replace(child, admission=admission, key_expires_at=keep_until), task
+            replace(child, admission=admission, pinned_until=keep_until), task
         )

@@ -12,11 +12,26 @@ from agent_reach_gateway.admission.budget import Budget
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.service.open_tasks import OpenTasks
-from agent_reach_gateway.store.interface import TaskStore
+from agent_reach_gateway.store.interface import StoreUnavailable, TaskStore
 
 _RECOUNT_WHEN_FULL_S = 0.5
 _RECOUNT_S = 10.0
+_PATIENCE_S = 10.0
 _TYPICAL_OVERHEAD = 4096
+
+
+@asynccontextmanager
+async def _in_turn(lock: asyncio.Lock) -> AsyncIterator[None]:
+    """With a store that hangs, each in the line would otherwise wait out all who are ahead."""
+    try:
+        async with asyncio.timeout(_PATIENCE_S):
+            await lock.acquire()
+    except TimeoutError:
+        raise StoreUnavailable("it is too slow for the requests that are waiting") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class _Tally:
@@ -69,7 +84,7 @@ class Capacity:
         async with AsyncExitStack() as held:
             self._check(source, size, reserved)
             if self._is_filling():
-                await held.enter_async_context(self._one_at_a_time)
+                await held.enter_async_context(_in_turn(self._one_at_a_time))
                 self._check(source, size, reserved)
             self._being_created += 1
             self._open.add(source, 1, size)
@@ -78,6 +93,11 @@ class Capacity:
             finally:
                 self._being_created -= 1
                 self._open.add(source, -1, -size)
+
+    async def check_stored(self, source: str) -> None:
+        """For a Task that a person wrote, which is counted already."""
+        await self._recount()
+        self._budget.check(*self._held(source), source)
 
     def _check(self, source: str, size: int, reserved: bool) -> None:
         total, own = (
@@ -115,7 +135,7 @@ class Capacity:
         """Between counts we see every arrival and no deletion, so the figure errs upward."""
         if self._count_is_fresh():
             return
-        async with self._counting:
+        async with _in_turn(self._counting):
             if not self._count_is_fresh():
                 arrivals = self._arrivals
                 self._count_less_arrivals = await self._store.count() - arrivals

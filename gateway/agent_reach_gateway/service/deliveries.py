@@ -22,6 +22,7 @@ from agent_reach_gateway.outbound.delivery import (
     Acknowledged,
     Adapter,
     Address,
+    Alive,
     Answered,
     Delivery,
     Oversized,
@@ -196,22 +197,34 @@ class Deliveries:
                 sidelines.answered(url)
 
     async def _as_event(self, task: Task, attempt: Attempt, reply: Reply) -> on.Event:
+        if isinstance(reply, Acknowledged | Alive):
+            return on.Heard(attempt.number, acknowledged=isinstance(reply, Acknowledged))
+        credentials = await self._credentials_of(attempt)
         match reply:
-            case Acknowledged():
-                return on.Heard(attempt.number)
             case Oversized():
                 outcome: on.Outcome = values.result_too_large()
             case Answered(answer, size, status):
                 contract = self.routes.registry.contracts.get(attempt.to.contract)
                 outcome = await off_loop_if_large(
                     size,
-                    lambda: values.vet_answer(answer, _result_rules(contract), status),
+                    lambda: values.vet_answer(answer, _result_rules(contract, credentials), status),
                     or_schema=contract and contract.spec.output_schema,
                 )
             case _:
                 outcome = reply
         elsewhere = isinstance(outcome, on.NotDelivered) and self.dispatcher.can_fail_over(task)
-        return on.AttemptEnded(attempt.number, values.scrub(outcome), random.random(), elsewhere)
+        outcome = values.scrub(outcome, credentials)
+        return on.AttemptEnded(attempt.number, outcome, random.random(), elsewhere)
+
+    async def _credentials_of(self, attempt: Attempt) -> tuple[str, ...]:
+        route = self.routes.registry.agents.get(attempt.to.agent)
+        if route and route.credentials:
+            with suppress(CredentialUnusable):
+                headers = await self.credentials.headers(attempt.to.agent, route.credentials)
+                secrets = (value.rsplit(" ", 1)[-1] for value in headers.values())
+                # A shorter one would match text that is not it.
+                return tuple(secret for secret in secrets if len(secret) >= 8)
+        return ()
 
     async def _commit(self, task: Task, event: on.Event) -> Task:
         try:
@@ -235,9 +248,9 @@ class Deliveries:
         log.error("outcome_lost", task_id=watch.task.id, trace_id=watch.task.admission.trace_id)
 
 
-def _result_rules(contract: Contract | None) -> values.Rules:
+def _result_rules(contract: Contract | None, credentials: tuple[str, ...]) -> values.Rules:
     """If the Capability has gone meanwhile, the result is still redacted and kept."""
     if contract:
         with suppress(InvalidSchema):
-            return values.Rules(contract.output_schema, contract.spec.sensitive_data)
-    return values.Rules()
+            return values.Rules(contract.output_schema, contract.spec.sensitive_data, credentials)
+    return values.Rules(credentials=credentials)

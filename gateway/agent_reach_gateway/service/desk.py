@@ -13,8 +13,9 @@ from agent_reach_gateway.admission.limits import Allowance, Turns
 from agent_reach_gateway.admission.parsing import Submission
 from agent_reach_gateway.admission.receipt_tokens import ReceiptClaim
 from agent_reach_gateway.lifecycle import events as on
+from agent_reach_gateway.lifecycle.attempts import bound_agent
 from agent_reach_gateway.lifecycle.task import Task
-from agent_reach_gateway.outbound.envelope import reply_for
+from agent_reach_gateway.outbound.delivery import Alive, Answered, Oversized, Reply
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import targets
 from agent_reach_gateway.service.deliveries import Deliveries
@@ -143,13 +144,21 @@ class Desk:
         return await receipt_tokens.verify(self.keyring, token, task_id)
 
     async def report(self, claim: ReceiptClaim, answer: Answer, size: int) -> Task:
+        reply = Alive() if answer.state == "running" else Answered(answer, size)
+        return await self._conclude(claim, reply)
+
+    async def report_too_large(self, claim: ReceiptClaim) -> Task:
+        """A refusal would leave the task running, and the agent repeating itself."""
+        return await self._conclude(claim, Oversized())
+
+    async def _conclude(self, claim: ReceiptClaim, reply: Reply) -> Task:
         async with self.turns.take(claim.uid):
             task = await self.open_tasks.fetch(claim.task_id)
             attempt = task.attempt(claim.attempt) if task else None
             if task is None or attempt is None or task.stored.uid != claim.uid:
                 raise _not_found(claim.task_id)
             with _deletion_as_not_found(task):
-                return await self.deliveries.conclude(task, attempt, reply_for(answer, size))
+                return await self.deliveries.conclude(task, attempt, reply)
 
     async def _owned(self, caller: Caller, task_id: str, action: str) -> Task:
         task = await self.get(caller, task_id)
@@ -185,9 +194,8 @@ class Desk:
             replay_of=task.id,
             callback_of=old.callback_of,
         )
-        # Only the agent that may have acted can tell that the key is a repeat.
-        agents = self.intake.admitter.routes.registry.agents
-        only_agent = task.only_agent if task.only_agent in agents else None
+        bound = bound_agent(task)
+        only_agent = bound if bound in self.intake.admitter.routes.registry.agents else None
         return replace(again, admission=admission, only_agent=only_agent)
 
     async def _commit(self, task: Task, event: on.Event) -> Task:

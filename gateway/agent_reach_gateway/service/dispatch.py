@@ -58,6 +58,11 @@ class Dispatcher:
             self._permits.use(move.permit)
         return stored
 
+    def check_room(self, task: Task) -> None:
+        """Whether a new task would be let into its queue just now."""
+        if task.mode == "one":
+            self.check_queue(task, self.next_move(task, may_send=False))
+
     def check_queue(self, task: Task, move: AttemptOpened | Queued | None) -> None:
         """For a new task. One that was accepted is never turned out of a queue."""
         if not isinstance(move, Queued) or (agent := move.waiting.agent) is None:

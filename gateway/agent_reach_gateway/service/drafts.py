@@ -10,6 +10,8 @@ from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.service.admitter import Admitter
 from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.capacity import Capacity
+from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger
 from agent_reach_gateway.store.interface import TaskStore, position
 
@@ -22,6 +24,8 @@ _TIE_S = 1.1
 @dataclass(kw_only=True)
 class Drafts:
     admitter: Admitter
+    capacity: Capacity
+    dispatcher: Dispatcher
     ledger: Ledger
     store: TaskStore
     trusted: bool
@@ -32,7 +36,9 @@ class Drafts:
             event: Admitted | Refused = await self._admission(draft)
         except Refusal as refusal:
             unrouted = refusal.code in ("agent_not_found", "capability_not_found", "no_match")
-            if refusal.passing or (unrouted and known_for_s < ROUTE_GRACE_S):
+            # Waiting for room would be a queue with no bound and no deadline.
+            passing = refusal.passing and refusal.code not in ("store_full", "resource_busy")
+            if passing or (unrouted and known_for_s < ROUTE_GRACE_S):
                 return False
             event = Refused(refusal.as_failure())
         await self.ledger.commit(draft, event)
@@ -47,6 +53,8 @@ class Drafts:
         caller = Caller(source, frozenset({"caller"}), trusted=self.trusted)
         request = await self.admitter.request_from(caller, source, submission)
         task = await self.admitter.admit(replace(request, nonce=draft.admission.nonce), draft.id)
+        await self.capacity.check_stored(source)
+        self.dispatcher.check_room(task)
         await self.admitter.enrol(task, request.parent)
         admission = replace(
             task.admission,

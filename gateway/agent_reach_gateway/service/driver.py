@@ -28,10 +28,11 @@ from agent_reach_gateway.service.membership import Membership
 from agent_reach_gateway.service.open_tasks import OpenTasks, Watch
 from agent_reach_gateway.service.pauses import Pauses
 from agent_reach_gateway.service.permits import Permits
-from agent_reach_gateway.store.interface import StoreUnavailable
+from agent_reach_gateway.store.interface import StoreRefused, StoreUnavailable
 
 PUBLISH_AFTER = timedelta(milliseconds=250)
 _SOON = timedelta(milliseconds=500)
+AFTER_A_REFUSAL = timedelta(seconds=10)
 # Timers run on the monotonic clock and deadlines on the wall clock, which can be set.
 _LONGEST_SLEEP_S = 60.0
 
@@ -89,6 +90,8 @@ class Driver:
     async def _guarded_step(self, task: Task) -> datetime | None:
         try:
             return await self._step(task)
+        except StoreRefused:
+            return now() + AFTER_A_REFUSAL
         except (StoreUnavailable, TaskDeleted):
             return now() + _SOON * random.uniform(1, 2)
         except Exception:
@@ -107,6 +110,8 @@ class Driver:
             return await self._commit(on.Released(shop.members.identity))
         if task.final:
             return await self._carry_out_effects(task)
+        if task.recreated:
+            return await self._commit(on.Published())  # Any event ends it.
         if task.stored.draft is not None:
             decided = await shop.drafts.admit(task, known_for_s=time.monotonic() - self._started)
             return None if decided else now() + _SOON
@@ -155,7 +160,7 @@ class Driver:
     async def _await_answer(self, task: Task, attempt: Attempt) -> datetime | None:
         flight = self._shop.deliveries.flight(attempt)
         silence_ends = clock.silence_ends(task, attempt, flight.sent_at if flight else None)
-        if flight is None and attempt.heard_at is None:
+        if flight is None and not attempt.acknowledged:
             reason = "the gateway lost track of it"
         elif silence_ends and now() >= silence_ends:
             reason = "it was silent for longer than attemptTimeout"

@@ -131,7 +131,12 @@ class Gateway:
             callback_attempts=settings.callback_attempts,
         )
         drafts = Drafts(
-            admitter=admitter, ledger=ledger, store=store, trusted=settings.auth == "none"
+            admitter=admitter,
+            capacity=self._capacity,
+            dispatcher=dispatcher,
+            ledger=ledger,
+            store=store,
+            trusted=settings.auth == "none",
         )
         shop = Workshop(
             open_tasks=self._open_tasks,

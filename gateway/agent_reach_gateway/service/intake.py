@@ -49,10 +49,7 @@ class Intake:
                 return await self.store(
                     *await self._admit(caller, submission, implied_parent, task_id)
                 )
-            pepper = self.keyring.signing.pepper
-            fingerprint = await off_loop_if_large(
-                len(submission.payload), lambda: idempotency.fingerprint(submission, pepper)
-            )
+            fingerprint = await self._fingerprint(submission)
             task_id = idempotency.keyed_name(source, key)
             try:
                 task, parent = await self._admit(caller, submission, implied_parent, task_id)
@@ -67,7 +64,10 @@ class Intake:
                     raise
                 found = holder
         if found.admission.fingerprint != fingerprint:
-            raise idempotency.conflict(found.id)
+            # If the signing Secret was replaced, so was the pepper: go by what is stored.
+            stored = Submission(found.admission.envelope, found.payload)
+            if found.admission.redactions or await self._fingerprint(stored) != fingerprint:
+                raise idempotency.conflict(found.id)
         return found
 
     async def store(
@@ -75,6 +75,9 @@ class Intake:
     ) -> Task:
         """Gives the Task that has the name, which may be an earlier one."""
         async with self.capacity.room_for(task, reserved=reserved):
+            if parent and not reserved:
+                # First, or each refusal would leave the parent with a child that never was.
+                self.dispatcher.check_room(task)
             await self.admitter.enrol(task, parent)
             # With no owner it is adopted by a replica that can deliver.
             able = self.members.takes_work
@@ -87,6 +90,12 @@ class Intake:
             if move is None:
                 return await self._create(task)
             return await self.dispatcher.make(task, move, self._create)
+
+    async def _fingerprint(self, submission: Submission) -> str:
+        pepper = self.keyring.signing.pepper
+        return await off_loop_if_large(
+            len(submission.payload), lambda: idempotency.fingerprint(submission, pepper)
+        )
 
     async def _admit(
         self, caller: Caller, submission: Submission, implied_parent: str | None, task_id: str
@@ -125,8 +134,9 @@ class Intake:
             name = unfinished or idempotency.derived_name(
                 first.stored.uid, f"after {first.key_holder}"
             )
+            passed = KeyPassed(first.key_holder, name, until, task.admission.deadline)
             try:
-                first = await self.ledger.commit(first, KeyPassed(first.key_holder, name, until))
+                first = await self.ledger.commit(first, passed)
             except TaskDeleted:
                 continue
             if first.key_holder == name:

@@ -15,6 +15,7 @@ from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.store.interface import (
     NameTaken,
     Stale,
+    StoreRefused,
     StoreUnavailable,
     TaskStore,
     WriteUncertain,
@@ -81,6 +82,10 @@ class Ledger:
                     await asyncio.sleep(random.uniform(0, 0.01 * conflicts))
                     task = await self.refresh(task)
                     continue
+                except StoreRefused as error:
+                    ids = {"task_id": task.id, "trace_id": task.admission.trace_id}
+                    log.error("store_refused", error=str(error), **ids)
+                    raise
                 self._open.observe(stored)
                 _record(task, stored, type(event).__name__)
                 return stored

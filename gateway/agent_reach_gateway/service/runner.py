@@ -10,9 +10,9 @@ from agent_reach.kube.errors import KubeError
 from agent_reach_gateway.lifecycle.events import Adopted
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.service.background import Background, now
-from agent_reach_gateway.service.driver import Driver, Workshop
+from agent_reach_gateway.service.driver import AFTER_A_REFUSAL, Driver, Workshop
 from agent_reach_gateway.service.ledger import TaskDeleted
-from agent_reach_gateway.store.interface import StoreUnavailable
+from agent_reach_gateway.store.interface import StoreRefused, StoreUnavailable
 
 _SWEEP_EVERY_S = 0.5
 # Orphans are shared out by hash. If the chosen replica does not act by then, anyone may.
@@ -107,9 +107,13 @@ class Runner:
         members = self._shop.members
         # On a failure, the next sweep tries again.
         with suppress(KubeError, StoreUnavailable, TaskDeleted):
-            async with self._adoptions:
-                if (task.owner is None or await members.is_gone(task.owner)) and members.takes_work:
-                    await self._shop.ledger.commit(task, Adopted(task.owner, members.identity))
+            try:
+                async with self._adoptions:
+                    gone = task.owner is None or await members.is_gone(task.owner)
+                    if gone and members.takes_work:
+                        await self._shop.ledger.commit(task, Adopted(task.owner, members.identity))
+            except StoreRefused:
+                await asyncio.sleep(AFTER_A_REFUSAL.total_seconds())
 
     async def _recheck_overdue(self) -> None:
         """A read that crossed a new list can leave us a copy that no event will ever remove."""

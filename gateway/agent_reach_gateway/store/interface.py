@@ -27,6 +27,10 @@ class WriteUncertain(StoreUnavailable):
     """The write may have been applied."""
 
 
+class StoreRefused(StoreUnavailable):
+    """It will go on refusing until a person mends something, such as a permission or a policy."""
+
+
 class NameTaken(StoreError):
     pass
 

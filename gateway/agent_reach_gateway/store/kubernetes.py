@@ -23,6 +23,7 @@ from agent_reach_gateway.store.interface import (
     Position,
     Query,
     Stale,
+    StoreRefused,
     StoreUnavailable,
     TaskTooLarge,
     WriteUncertain,
@@ -161,7 +162,9 @@ class KubernetesStore:
             raise TaskTooLarge(str(error)) from error
         except errors.Uncertain as error:
             raise WriteUncertain(str(error)) from error
-        except errors.KubeError as error:
+        except errors.Unavailable as error:
             raise StoreUnavailable(str(error)) from error
+        except errors.KubeError as error:
+            raise StoreRefused(str(error)) from error
         finally:
             self._requests.release()

@@ -6,12 +6,12 @@ and the operator, and are never read back.
 
 import base64
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pydantic.alias_generators import to_camel, to_snake
 
 from agent_reach import jsontext
-from agent_reach.kube.client import Object
+from agent_reach.kube.client import MANAGER, Object
 from agent_reach.resources.base import Condition
 from agent_reach.resources.task import RECORD_ANNOTATION, TaskAttempt, TaskError, TaskStatus
 from agent_reach.wire import Envelope, State
@@ -21,6 +21,7 @@ from agent_reach_gateway.store.record import UnreadableRecord, read_record
 KUBECTL = "kubectl"
 
 _BASE64 = "base64:"  # No JSON text starts like this.
+_LONGEST_CREATE = timedelta(minutes=10)  # With ample room for clocks that differ.
 _FIXED_OVERHEAD = 2500  # Metadata, managed fields and the visible status of a typical Task.
 
 
@@ -81,7 +82,7 @@ def for_status(task: Task, record: str) -> Object:
         finished_at=task.finished_at,
         settled=task.settled,
         retained_until=task.retained_until,
-        key_expires_at=task.key_expires_at,
+        key_expires_at=task.needed_until,
         size_bytes=size_of(task, record),
         record=record,
         late_result=task.late_result and encode_text(task.late_result),
@@ -113,6 +114,8 @@ def from_resource(resource: Object) -> Task:
     # `kubectl get -o yaml`, renamed and applied, carries another Task's record along.
     if task is None or task.id != metadata["name"]:
         task = _hand_written(metadata, spec)
+    elif not status and _is_a_copy(metadata, task):
+        task = replace(task, recreated=True)
     try:
         task = replace(
             task,
@@ -131,6 +134,13 @@ def from_resource(resource: Object) -> Task:
         draft=_draft(spec) if awaits_admission else None,
     )
     return replace(task, stored=stored)
+
+
+def _is_a_copy(metadata: Object, task: Task) -> bool:
+    """From `kubectl replace --force`, or from a backup. Some tools restore the managers too."""
+    managers = {entry.get("manager") for entry in metadata.get("managedFields", ())}
+    age = datetime.fromisoformat(metadata["creationTimestamp"]) - task.admission.accepted_at
+    return (bool(managers) and MANAGER not in managers) or age > _LONGEST_CREATE
 
 
 def _payload(task: Task, spec: Object, status: Object) -> str:

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from agent_reach import keys
 from agent_reach.kube import kinds
-from support.agents import echo, in_turn, mirror, status
+from support.agents import acknowledge, echo, in_turn, mirror, status
 from support.mesh import QUICK_RETRY, unique
 
 
@@ -142,3 +142,16 @@ async def test_an_open_task_can_be_neither_replayed_nor_discarded(mesh):
 
     for action in ("replay", "discard"):
         assert (await mesh.gateway.act(task_id, action)).refusal == (409, "state_conflict")
+
+
+async def test_a_replay_goes_to_the_agent_that_may_have_acted(mesh):
+    capability = await mesh.capability()
+    for _ in range(3):
+        await mesh.agent(acknowledge, offers=[capability])
+    sends = (
+        mesh.gateway.send(f"router://capability/{capability}", timeout_ms=1000) for _ in range(8)
+    )
+
+    for timed_out in await asyncio.gather(*sends):
+        again = await mesh.other.act(timed_out["task_id"], "replay", force=True)
+        assert (timed_out["effect"], again["agent"]) == ("unknown", timed_out["agent"])

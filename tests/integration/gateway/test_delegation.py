@@ -122,3 +122,13 @@ async def test_cancelling_a_task_that_has_ended_changes_nothing(mesh):
     receipt = await mesh.gateway.send((await mesh.agent()).target)
 
     assert (await mesh.other.act(receipt["task_id"], "cancel")).json == receipt
+
+
+async def test_a_child_that_is_refused_is_not_listed_on_its_parent(mesh):
+    holder, full = await mesh.agent(acknowledge), await mesh.agent(suspend=True, maxQueued=0)
+    parent = await mesh.gateway.start(holder.target)
+
+    refused = await mesh.gateway.submit(full.target, parent_id=parent)
+
+    assert refused.refusal == (429, "resource_busy")
+    assert (await mesh.gateway.receipt(parent))["children"] == []

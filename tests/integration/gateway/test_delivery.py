@@ -240,3 +240,35 @@ async def test_each_transition_and_refusal_is_one_json_line(mesh):
     refusals = [e for e in mesh.gateway.events("refusal") if e["trace_id"] == "trace-7"]
     assert [line["code"] for line in refusals] == [refused["code"]]
     assert "not for logs" not in mesh.gateway.server.output()
+
+
+@pytest.mark.parametrize(
+    "result", ["x" * 3 * 2**20, json.loads("[" * 99 + "]" * 99)], ids=["size", "depth"]
+)
+async def test_a_receipt_too_large_to_read_ends_its_task(mesh, result):
+    agent = await mesh.agent(acknowledge)
+    await mesh.gateway.start(agent.target)
+
+    receipt = await (await agent.call()).report(state="succeeded", result=result)
+
+    assert (receipt["final"], receipt["error"]["code"]) == (True, "result_too_large")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "charset", "end"),
+    [("gbk", "gbk", "退款"), ("utf-8-sig", "utf-8", "退款"), ("gbk", None, "output_invalid")],
+)
+async def test_a_result_is_read_in_its_charset_and_never_garbled(mesh, encoding, charset, end):
+    body = {"body": '"退款"'.encode(encoding), "content_type": "application/json"}
+    agent = await mesh.agent(lambda _: web.Response(**body, charset=charset), protocol="HTTP")
+
+    receipt = await mesh.gateway.send(agent.target)
+
+    assert (receipt["result"] or receipt["error"]["code"]) == end
+
+
+@pytest.mark.parametrize("extra", [{"usage": {"input_tokens": None}}, {"usage": 7, "effect": None}])
+async def test_a_flaw_in_an_optional_field_does_not_lose_a_success(mesh, extra):
+    agent = await mesh.agent(lambda _: succeed(1, **extra))
+
+    assert (await mesh.gateway.send(agent.target))["result"] == 1

@@ -6,7 +6,7 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
-from agent_reach import table
+from agent_reach import keys, table
 from agent_reach.kube import kinds
 from support.agents import Gate, acknowledge, echo, in_turn, mirror, status
 from support.mesh import OPEN, QUICK_RETRY, empty_mesh, running_mesh, unique
@@ -29,6 +29,10 @@ async def proxied(control_plane):
         kubeconfig = control_plane.write_kubeconfig(port=proxy.port)
         await asyncio.gather(mesh.start_operator(), mesh.add_replica(kubeconfig=kubeconfig))
         yield mesh, proxy
+
+
+def transitions(replica):
+    return [(line["cause"], line["task_id"]) for line in replica.events("transition")]
 
 
 async def test_a_gateway_is_ready_only_with_a_table_and_routes_on_without_the_operator(
@@ -65,7 +69,8 @@ async def test_a_killed_replicas_tasks_are_adopted_and_none_is_repeated_blindly(
     ids = [await pair.gateway.start(agent.target) for agent in agents]
     calling_back = await pair.gateway.start((await pair.agent()).target, reply_to=receiver.url)
     await asyncio.gather(paying.call(), deduplicating.call(), receiver.call())
-    await (await acknowledged.call()).report(state="running")
+    await (await deduplicating.call()).report(state="running")  # Which is no acknowledgement.
+    await eventually(lambda: ("Heard", ids[2]) in transitions(pair.gateway))
 
     await pair.gateway.server.kill()
 
@@ -195,3 +200,15 @@ async def test_a_task_whose_create_was_never_answered_still_runs_once(proxied):
     repeated = await mesh.gateway.send(agent.target, idempotency_key=key, payload=key)
     assert (repeated["task_id"], repeated["result"]) == (task_id, key)
     assert [call.json for call in agent.calls].count(key) == 1
+
+
+async def test_a_key_still_finds_its_task_after_the_signing_secret_was_lost(pair):
+    agent = await pair.agent()
+    first = await pair.gateway.send(agent.target, idempotency_key="k", payload=1)
+
+    await pair.kube.delete(kinds.SECRET, keys.SIGNING_SECRET)
+    await eventually(lambda: pair.kube.get(kinds.SECRET, keys.SIGNING_SECRET))
+
+    newcomer = await pair.add_replica()
+    assert await newcomer.send(agent.target, idempotency_key="k", payload=1) == first
+    assert (await newcomer.submit(agent.target, idempotency_key="k", payload=2)).status == 409

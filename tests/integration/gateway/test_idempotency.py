@@ -109,3 +109,15 @@ async def test_a_capability_can_require_a_key_and_its_window_cannot_be_lengthene
 
     assert (keyless.status, keyless["field"]) == (422, "idempotency_key")
     assert (longer.status, longer["field"]) == (422, "idempotency_window_s")
+
+
+async def test_the_record_of_a_reused_key_is_kept_while_its_holder_may_be_open(mesh):
+    agent = await mesh.agent()
+    fields = {"idempotency_key": unique(), "idempotency_window_s": 1}
+    first = await mesh.gateway.send(agent.target, **fields)
+    await until_window_is_over(first)
+
+    second = await mesh.gateway.send(agent.target, **fields, timeout_ms=10**8)
+
+    kept_until = (await mesh.gateway.receipt(first["task_id"]))["retained_until"]
+    assert datetime.fromisoformat(kept_until) >= datetime.fromisoformat(second["deadline"])

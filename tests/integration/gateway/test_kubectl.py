@@ -97,3 +97,31 @@ async def test_deleting_an_open_task_tells_its_agent_and_cancels_its_child(mesh)
 
     assert (await eventually(lambda: agent.cancellations))[0].path == f"/{name}?state=cancelled"
     assert (await mesh.gateway.final(child))["state"] == "cancelled"
+
+
+async def test_another_spelling_of_a_time_is_read(mesh):
+    name = await mesh.write_task(
+        target=(await mesh.agent()).target, expiresAt="2099-01-01t00:00:00z"
+    )
+
+    assert (await mesh.gateway.final(name))["state"] == "succeeded"
+
+
+async def test_a_full_queue_fails_a_task(mesh):
+    name = await mesh.write_task(target=(await mesh.agent(suspend=True, maxQueued=0)).target)
+
+    assert (await mesh.gateway.final(name))["error"]["code"] == "resource_busy"
+
+
+async def test_a_gateways_task_that_is_made_again_from_a_copy_does_not_run_again(mesh):
+    agent = await mesh.agent(suspend=True)
+    task_id = await mesh.gateway.start(agent.target)
+    await mesh.edit(agent.name, suspend=False)
+    await mesh.gateway.final(task_id)
+
+    copy = await mesh.kubectl("get", "rtask", task_id, "-o", "yaml")
+    await mesh.kubectl("replace", "--force", "-f", "-", stdin=copy.stdout)
+
+    receipt = await mesh.other.final(task_id)
+    assert (receipt["error"]["code"], receipt["effect"]) == ("outcome_unknown", "unknown")
+    assert (receipt["dead_letter"], len(agent.calls)) == (True, 1)

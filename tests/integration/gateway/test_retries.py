@@ -139,3 +139,24 @@ async def test_signs_of_life_at_another_replica_keep_an_attempt_open(mesh):
     assert outcomes(await mesh.gateway.receipt(task_id)) == [None]
     silent = await mesh.gateway.receipt_when(task_id, lambda receipt: outcomes(receipt)[0])
     assert "attemptTimeout" in silent["attempts"][0]["reason"]
+
+
+async def test_a_409_while_the_first_attempt_is_still_at_work_is_no_failure(mesh):
+    slow = Gate(then=echo)
+    contract = {"attemptTimeout": "200ms", "retry": {"baseDelay": "100ms", "maxAttempts": 9}}
+    agent = await mesh.agent(in_turn(slow, lambda _: status(409)), contract=contract)
+    task_id = await mesh.gateway.start(agent.target)
+    await agent.call(3)
+
+    slow.open()
+
+    assert (await mesh.gateway.final(task_id))["state"] == "succeeded"
+
+
+async def test_a_failure_that_leaves_an_earlier_attempt_in_doubt_is_a_dead_letter(mesh):
+    agent = await mesh.agent(in_turn(drop, lambda _: status(400)), contract={"retry": QUICK_RETRY})
+
+    receipt = await mesh.gateway.send(agent.target)
+
+    assert (receipt["error"]["code"], receipt["effect"]) == ("agent_error", "unknown")
+    assert receipt["dead_letter"]
