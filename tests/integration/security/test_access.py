@@ -1,0 +1,82 @@
+"""Every route against every role. A new route fails here until its rule is stated below."""
+
+import re
+
+import pytest
+
+from support.secured import account, api_key, token_of
+
+ADMINS = {"admin"}
+CALLERS = {"caller", "agent", "admin"}
+ANY_ROLE = CALLERS | {"approver"}
+PUBLIC = ANY_ROLE | {"no role", "no credential", "bad credential"}
+RECEIPT_TOKEN = set()
+
+RULES = {
+    "POST /v1/tasks": CALLERS,
+    "GET /v1/tasks": CALLERS,
+    "GET /v1/tasks/{task_id}": CALLERS,
+    "POST /v1/tasks/{task_id}/cancel": CALLERS,
+    "POST /v1/tasks/{task_id}/assign": CALLERS,
+    "POST /v1/tasks/{task_id}/replay": ADMINS,
+    "POST /v1/tasks/{task_id}/discard": ADMINS,
+    "POST /v1/tasks/{task_id}/receipts": RECEIPT_TOKEN,
+    "POST /v1/route": CALLERS,
+    "GET /v1/agents": ANY_ROLE,
+    "GET /v1/agents/{name}": ANY_ROLE,
+    "GET /v1/capabilities": ANY_ROLE,
+    "GET /v1/capabilities/{id}": ANY_ROLE,
+    "GET /healthz": PUBLIC,
+    "GET /readyz": PUBLIC,
+    "GET /metrics": PUBLIC,
+    "GET /openapi.json": PUBLIC,
+}
+
+
+@pytest.fixture(scope="module")
+async def operations(mesh):
+    document = (await mesh.gateway.get("/openapi.json")).json
+    return {
+        f"{method.upper()} {path}": operation
+        for path, methods in document["paths"].items()
+        for method, operation in methods.items()
+    }
+
+
+@pytest.fixture(scope="module", params=["API keys", "service accounts"])
+async def tokens(mesh, request):
+    bound = ("caller", "approver", "admin")
+    others = {
+        "no role": await token_of(mesh, await account(mesh)),
+        "no credential": None,
+        "bad credential": mesh.admin_token[:-4] + "AAAA",
+    }
+    if request.param == "API keys":
+        tokens = {role: await api_key(mesh, role) for role in bound}
+        return others | tokens | {"agent": await api_key(mesh, "agent", agent="somebody")}
+    speaker = await account(mesh)
+    await mesh.agent(serviceAccount={"name": speaker})
+    tokens = {role: await token_of(mesh, await account(mesh, role)) for role in bound}
+    return others | tokens | {"agent": await token_of(mesh, speaker)}
+
+
+async def test_every_route_has_a_rule_and_the_document_states_it(operations):
+    stated = {route: set(operation["x-reach-access"]) for route, operation in operations.items()}
+    special = {frozenset(PUBLIC): {"public"}, frozenset(RECEIPT_TOKEN): {"receipt_token"}}
+
+    assert stated == {route: special.get(frozenset(who), who) for route, who in RULES.items()}
+
+
+async def test_every_route_lets_in_those_that_its_rule_names_and_no_others(
+    mesh, operations, tokens
+):
+    seen, expected = {}, {}
+    for route in operations:
+        method, path = re.sub(r"{\w+}", "absent", route).split()
+        for who, token in tokens.items():
+            status = (await mesh.gateway.using(token).request(method, path)).status
+            seen[route, who] = "in" if status in (200, 404, 422) else status
+            unknown = "credential" in who or RULES[route] is RECEIPT_TOKEN
+            expected[route, who] = "in" if who in RULES[route] else 401 if unknown else 403
+
+    assert seen == expected
