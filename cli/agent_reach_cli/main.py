@@ -8,7 +8,9 @@ import typer
 
 from agent_reach import __version__
 from agent_reach.kube.errors import KubeError
+from agent_reach_cli.doctor.command import doctor
 from agent_reach_cli.errors import CommandError
+from agent_reach_cli.key.command import app as key_commands
 
 app = typer.Typer(
     help="Agent-Reach: the delivery layer between AI agents on Kubernetes.",
@@ -17,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(key_commands, name="key")
 
 # A server's flags come from its settings class, so they are parsed once that is imported.
 _FLAGS_PARSED_LATER = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -163,6 +166,9 @@ def crds(
             (output_dir / name).write_text(text, encoding="utf-8")
     except OSError as error:
         raise CommandError(f"cannot write there ({error}); give another --output-dir") from error
+
+
+app.command()(doctor)
 
 
 def main() -> None:
