@@ -123,11 +123,15 @@ async def test_a_capability_id_takes_any_script_but_no_separator(kube):
             await create(kube, CAPABILITY, {"id": bad})
 
 
+def without_empty_lists(value):
+    if not isinstance(value, dict):
+        return value
+    return {name: without_empty_lists(each) for name, each in value.items() if each != []}
+
+
 async def test_the_api_server_fills_in_the_defaults_of_the_model(kube):
     stored = await kube.create(CAPABILITY, {"metadata": {"name": "bare"}})
-    expected = CapabilitySpec().model_dump(exclude_none=True)
-    del expected["sensitiveData"]["allowPaths"]
-    assert stored["spec"] == expected
+    assert stored["spec"] == without_empty_lists(CapabilitySpec().model_dump(exclude_none=True))
 
 
 async def test_kubectl_finds_each_kind_by_short_name_and_by_category(control_plane, kube):
