@@ -22,12 +22,24 @@ RUN --mount=type=secret,id=ca-bundle set -e; \
     pip install --quiet --no-deps .; \
     pip uninstall --quiet --yes setuptools pip
 
+# The default sentence model, so that a pod routes by meaning with no network.
+ARG HF_ENDPOINT
+ARG HF_HUB_DISABLE_XET
+ARG HF_HUB_DOWNLOAD_TIMEOUT
+ARG HF_HUB_ETAG_TIMEOUT
+RUN --mount=type=secret,id=ca-bundle set -e; \
+    if [ -s /run/secrets/ca-bundle ]; then export SSL_CERT_FILE=/run/secrets/ca-bundle; fi; \
+    HF_HUB_CACHE=/opt/reach/models python3 -P -c \
+        'from agent_reach_gateway.routing.semantic.model_files import fetch_model; fetch_model()'; \
+    chmod -R a+rX /opt/reach/models
+
 FROM ${BASE}
 # pip has compiled what it installed, but the official images ship their standard library without
 # bytecode, and a read-only container would compile it again at every start.
 RUN python3 -m compileall -q -x '/(test|tests|site-packages)/' \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/reach /opt/reach
-ENV PATH=/opt/reach/bin:$PATH PYTHONUNBUFFERED=1
+ENV PATH=/opt/reach/bin:$PATH PYTHONUNBUFFERED=1 HF_HUB_CACHE=/opt/reach/models \
+    HF_HUB_DISABLE_TELEMETRY=1 ORT_DISABLE_TELEMETRY=1
 USER 65532:65532
 ENTRYPOINT ["reach"]

@@ -6,7 +6,8 @@ VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' core/agent_reach/__ini
 IMAGE ?= agent-reach:$(VERSION)
 BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell $(tool) info >/dev/null 2>&1 && echo $(tool))))
 # The build sees these variables where they are set.
-BUILD_ARGS := BASE PIP_INDEX_URL HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy
+BUILD_ARGS := BASE PIP_INDEX_URL HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy \
+	HF_ENDPOINT HF_HUB_DISABLE_XET HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_ETAG_TIMEOUT
 comma := ,
 
 .PHONY: demo test lint format chaos bench-burst bench-routing crds lock image e2e
@@ -42,7 +43,7 @@ crds: $(READY) ## Regenerate crds/ and the chart's copy from the models
 
 image: ## Build $(IMAGE) with docker, podman or buildah
 	$(or $(BUILDER),$(error Found no working docker, podman or buildah; install one, or set BUILDER)) \
-		build --tag $(IMAGE) $(foreach name,$(BUILD_ARGS),$(if $($(name)),--build-arg $(name))) \
+		build --tag $(IMAGE) $(strip $(foreach name,$(BUILD_ARGS),$(if $($(name)),--build-arg $(name)))) \
 		$(if $(SSL_CERT_FILE),--secret id=ca-bundle$(comma)src=$(SSL_CERT_FILE)) .
 
 e2e: $(READY) ## helm install with real pods: on a one-node cluster, or on E2E_KUBECONFIG
