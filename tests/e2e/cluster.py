@@ -62,10 +62,14 @@ class Cluster:
         found = await self.get("pods", f"--selector=app.kubernetes.io/component={component}")
         return [pod for pod in found["items"] if "deletionTimestamp" not in pod["metadata"]]
 
+    async def output(self, script, *arguments):
+        """The JSON that a script of the client pod prints."""
+        return json.loads(await self.run(*_in_client(script), *arguments))
+
     async def fetch(self, method, url, body=None):
         """The status and text of a request from the client pod."""
         arguments = [method, url] if body is None else [method, url, json.dumps(body)]
-        return json.loads(await self.run(*_in_client("call.py"), *arguments))
+        return await self.output("call.py", *arguments)
 
     async def call(self, method, url, body=None):
         status, text = await self.fetch(method, url, body)

@@ -47,6 +47,12 @@ async def test_the_release_comes_up_restricted_with_no_restart_and_passes_helm_t
     assert "Phase:          Succeeded" in await cluster.helm("test", RELEASE)
 
 
+async def test_the_image_holds_bytecode_for_what_the_servers_import(cluster):
+    modules, uncompiled = await cluster.output("uncompiled.py")
+    assert modules > 500
+    assert uncompiled == []
+
+
 async def test_the_example_pod_calls_by_dns_with_its_token_and_reaches_another_namespace(cluster):
     await cluster.run("kubectl", "apply", f"--filename={EXAMPLES}")
     await cluster.wait("job/caller", "Complete", CALLERS)
@@ -225,15 +231,25 @@ async def test_a_gateway_pod_that_gets_no_time_to_drain_loses_no_task(cluster):
         await until_replaced(cluster, victims)
 
 
-@pytest.mark.parametrize("component", ["gateway", "operator"])
-async def test_after_that_load_the_pods_are_within_their_memory_requests(cluster, component):
-    for pod in await cluster.pods(component):
-        (container,) = pod["spec"]["containers"]
-        address = f"{pod['status']['podIP']}:{container['ports'][0]['containerPort']}"
-        _, metrics = await cluster.fetch("GET", f"http://{address}/metrics")
-        used = float(re.search(r"\nprocess_resident_memory_bytes (\S+)", metrics)[1]) / 2**20
-        print(f"{pod['metadata']['name']}: {used:.0f} MiB")
-        assert used < int(container["resources"]["requests"]["memory"].removesuffix("Mi"))
+async def process_metric(cluster, pod, name):
+    (container,) = pod["spec"]["containers"]
+    address = f"{pod['status']['podIP']}:{container['ports'][0]['containerPort']}"
+    _, metrics = await cluster.fetch("GET", f"http://{address}/metrics")
+    return float(re.search(rf"\nprocess_{name} (\S+)", metrics)[1])
+
+
+async def test_with_thousands_of_tasks_stored_the_pods_are_within_their_memory_requests(cluster):
+    count = 2500
+    await declare(cluster, "sizing", "pair")
+    pods = [*await cluster.pods("gateway"), *await cluster.pods("operator")]
+    before = [await process_metric(cluster, pod, "cpu_seconds_total") for pod in pods]
+    assert await cluster.output("fill.py", "agent://sizing", str(count)) == {"succeeded": count}
+    for pod, earlier in zip(pods, before, strict=True):
+        cpu = await process_metric(cluster, pod, "cpu_seconds_total") - earlier
+        used = await process_metric(cluster, pod, "resident_memory_bytes") / 2**20
+        print(f"{pod['metadata']['name']}: {used:.0f} MiB; {cpu:.1f} s of CPU over {count} tasks.")
+        requests = pod["spec"]["containers"][0]["resources"]["requests"]
+        assert used < int(requests["memory"].removesuffix("Mi"))
 
 
 async def test_the_doctor_finds_nothing_wrong_until_the_operator_is_gone(cluster):

@@ -50,6 +50,9 @@ def build(image):
     builder = f"BUILDER={' '.join(_BUILDAH)}"
     _run("make", "image", f"IMAGE={image}", builder, cwd=REPOSITORY, env=os.environ | settings)
     _prune()
+    print(
+        _buildah("images", "--filter=dangling=false", "--format={{.Name}}: {{.Size}}"), flush=True
+    )
 
 
 def _prune():

@@ -61,4 +61,5 @@ async def main():
     print(json.dumps({"receipts": receipts, "repeats": repeats}))
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main())
