@@ -144,7 +144,7 @@ def test_load_settles_a_near_tie_but_cannot_make_a_match():
     options, idleness = SemanticOptions(load_weight=0.2), {"busy": 0, "idle": 1}
 
     near = judge({"busy": 0.62, "idle": 0.6}, 0.5, options, idleness)
-    unrelated = judge({"busy": 0.1, "idle": 0.1}, 0.5, options, idleness)
+    unrelated = judge({"busy": 0.35, "idle": 0.35}, 0.5, options, idleness)
 
     assert (near.matches[0].id, near.verdict, unrelated.verdict) == ("idle", "routed", "unsure")
 

@@ -93,6 +93,16 @@ class Registry:
         id_ = name if name in self.capabilities else self._aliases.get(folded(name), "")
         return self.capabilities.get(id_, ())
 
+    def aliases_of(self, capability: str) -> tuple[str, ...]:
+        """As its versions spell them, less those that it lost to another capability."""
+        held = (
+            text
+            for contract in self.capabilities.get(capability, ())
+            for text, alias in zip(contract.spec.aliases, contract.aliases, strict=True)
+            if self._aliases[alias] == capability
+        )
+        return tuple(dict.fromkeys(held))
+
     def offers_of(self, capability: str) -> Sequence[Offering]:
         return self._by_capability.get(capability, ())
 

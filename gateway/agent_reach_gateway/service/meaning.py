@@ -152,7 +152,7 @@ def _profiles(registry: Registry) -> list[Profile]:
             description=next(
                 (each.spec.description for each in versions if each.spec.description), None
             ),
-            aliases=tuple(dict.fromkeys(text for each in versions for text in each.spec.aliases)),
+            aliases=registry.aliases_of(id_),
             examples=tuple(dict.fromkeys(text for each in versions for text in each.spec.examples)),
         )
         for id_, versions in sorted(registry.capabilities.items())

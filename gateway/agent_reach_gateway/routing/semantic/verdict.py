@@ -29,11 +29,13 @@ def judge(
     matches = tuple(sorted(blended, key=lambda match: (-match.score, match.id))[:MAX_MATCHES])
     best = matches[0]
     lead = best.score - (matches[1].score if len(matches) > 1 else 0)
+    # Load may settle which of two matches it is, but not whether there is one.
+    rival = max((score for id_, score in scores.items() if id_ != best.id), default=0)
     checks = [
         (measure, least)
         for measure, least in ((best.score, options.threshold), (lead, options.margin))
         if least is not None
-    ] or [(confidence(scores[best.id], lead), cut), (lead, _TIE)]
+    ] or [(confidence(scores[best.id], scores[best.id] - rival), cut), (lead, _TIE)]
     # The ranking shows the check that failed, so that its two numbers explain the verdict.
     measure, least = next((check for check in checks if check[0] < check[1]), checks[0])
     if max(scores.values()) <= 0:
