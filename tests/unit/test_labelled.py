@@ -53,6 +53,7 @@ def test_another_encoding_is_read_when_it_is_named_and_else_explained(read, enco
     ("text", "message"),
     [
         ("", "no header"),
+        ('# May\n{"query":"x","expect":null}', "line 1 is not JSON"),
         ("query,expect\n", "no requests"),
         ("query,expect\nrefund, please,refund\n", "line 2 has more cells"),
         ('query,expect\nhello,"\nrefund,refund\n', "quote that is not closed"),

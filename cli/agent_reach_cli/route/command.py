@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -29,7 +30,7 @@ async def explain(gateway: GatewayClient, request: str, tags: list[str], as_json
             gateway, {"target": request} if is_target else _by_meaning(request), tags
         )
     if as_json:
-        print(decision.model_dump_json(indent=2))
+        _print_json(decision.model_dump_json(indent=2))
     else:
         console = Console(highlight=False)
         console.print(_plain(f"{decision.decision}: {decision.reason}"))
@@ -50,7 +51,7 @@ async def evaluate(
         )
         result = score(await _route_all(gateway, requests, tags))
     if as_json:
-        print(json.dumps(asdict(result), indent=2, ensure_ascii=False))
+        _print_json(json.dumps(asdict(result), indent=2, ensure_ascii=False))
     else:
         _show_score(result)
 
@@ -84,6 +85,11 @@ async def _dry_run(
     )
 
 
+def _print_json(text: str) -> None:
+    """JSON is UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(f"{text}\n".encode())
+
+
 def _show_score(result: Score) -> None:
     console = Console(highlight=False)
     console.print(f"Best candidate is right     {result.top_1}")
@@ -109,5 +115,6 @@ def _show(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str
 
 
 def _plain(text: str) -> Text:
-    """Neither markup nor terminal escapes."""
-    return Text("".join(char if char.isprintable() else " " for char in text))
+    """Neither markup nor terminal escapes, nor what the terminal cannot encode."""
+    shown = text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
+    return Text("".join(char if char.isprintable() else " " for char in shown))

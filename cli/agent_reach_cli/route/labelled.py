@@ -111,6 +111,8 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
                 if any(names.count(name) > 1 for name in (*_QUERY, *_EXPECT)):
                     raise CommandError(f"line {number} names a column twice; rename one of them")
                 return number, delimiter, names
+    if any(line.lstrip().startswith("{") for line in lines[:_HEADER_WITHIN]):
+        raise CommandError("line 1 is not JSON; remove what stands before the first request")
     raise CommandError("found no header; start with the line: query,expect")
 
 

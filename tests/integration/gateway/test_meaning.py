@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from datetime import UTC, datetime, timedelta
 
@@ -195,6 +196,19 @@ async def test_a_new_capability_is_routable_by_meaning_with_no_restart(desk):
     assert await eventually(is_routed) == "tables"
 
 
+async def test_a_contested_alias_speaks_for_its_holder_alone(desk):
+    holder = await desk.agent(contract={"aliases": ["风控"]})
+    rival = await desk.agent(contract={"aliases": ["风控", "审批"]})
+
+    async def meant(query):
+        return (await desk.gateway.route(SEMANTIC, query=query))["capability"]
+
+    assert await eventually(lambda: meant("审批")) == rival.name
+    reply = await desk.gateway.route(SEMANTIC, query="风控")
+
+    assert [each["capability"] for each in reply["candidates"] if each["score"]] == [holder.name]
+
+
 async def test_a_semantic_target_needs_a_query(desk):
     reply = await desk.gateway.submit(SEMANTIC, payload={"text": "refund"})
 
@@ -205,7 +219,7 @@ async def test_reach_route_explains_a_request_and_scores_a_spreadsheet(desk, tmp
     rows = [
         "track my shipment;tracking",
         "我要退款;refund",
-        "reset my password;refund",
+        "我忘记密码了;refund",
         f"{UNCLEAR};",
     ]
     sheet = tmp_path / "requests.csv"
@@ -213,10 +227,13 @@ async def test_reach_route_explains_a_request_and_scores_a_spreadsheet(desk, tmp
     reach = (sys.executable, "-m", "agent_reach_cli", "route", "--gateway", desk.gateway.url)
 
     one, unsure = await run(*reach, "track my shipment"), await run(*reach, UNCLEAR)
-    scored = json.loads((await run(*reach, "--eval", sheet, "-o", "json")).stdout)
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii"}
+    scored = json.loads((await run(*reach, "--eval", sheet, "-o", "json", env=narrow)).stdout)
+    shown = await run(*reach, "--eval", sheet, env=narrow)
 
     assert (one.returncode, one.stdout.startswith("routed"), unsure.returncode) == (0, True, 1)
     assert (scored["top_1"], scored["held"]) == ({"count": 2, "of": 3}, {"count": 1, "of": 1})
-    assert [(each["expected"], each["got"]) for each in scored["confusions"]] == [
-        ("refund", "password")
+    assert scored["confusions"] == [
+        {"expected": "refund", "got": "password", "count": 1, "example": "我忘记密码了"}
     ]
+    assert (shown.returncode, "password" in shown.stdout) == (0, True), shown.stderr
