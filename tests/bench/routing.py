@@ -2,10 +2,13 @@
 
 FOLDER holds a folder for each suite, with capabilities.json (a list of id, description and
 examples) and queries.jsonl. Further arguments go to the gateway. It exits with 1 on a miss.
+With --scale in their place, it times the matcher alone on 5,000 capabilities made from the suites.
 """
 
 import asyncio
 import json
+import os
+import random
 import re
 import statistics
 import sys
@@ -13,6 +16,7 @@ import time
 from pathlib import Path
 
 from agent_reach_cli.local.control_plane import ControlPlane
+from agent_reach_gateway.routing.semantic.matcher import Matcher, Profile, SemanticOptions
 from support.mesh import OPEN, running_mesh
 from support.polling import eventually
 from support.processes import run
@@ -103,10 +107,14 @@ async def new_capabilities(mesh, query):
     assert not traffic.done(), traffic.exception()
     traffic.cancel()
     print(f"  a new Capability is routable after {', '.join(f'{d:.2f}' for d in delays)} s")
-    for label, some in (("before", quiet), ("meanwhile", latencies[len(quiet) :])):
-        median, worst = statistics.median(some) * 1000, max(some) * 1000
-        print(f"  other requests {label}: median {median:.1f} ms, worst {worst:.0f} ms")
+    print_latencies("before", quiet)
+    print_latencies("meanwhile", latencies[len(quiet) :])
     return max(delays) <= NEW_CAPABILITY_TARGET_S
+
+
+def print_latencies(label, latencies):
+    median, worst = statistics.median(latencies) * 1000, max(latencies) * 1000
+    print(f"  other requests {label}: median {median:.1f} ms, worst {worst:.0f} ms")
 
 
 def peak_memory_mib(pid):
@@ -129,9 +137,57 @@ async def main(suites, flags):
     return met
 
 
+async def at_scale(suites, count=5000):
+    draw = random.Random(0).choice
+    pool = [text for some in suites.values() for each in some for text in each["examples"]]
+    profiles = [
+        Profile(f"job-{n}", f"job {n}", (), tuple(f"{draw(pool)} {n}" for _ in range(5)))
+        for n in range(count)
+    ]
+    ids = {profile.id for profile in profiles} | set(NEWCOMERS)
+    matcher, latencies, delays = Matcher(SemanticOptions()), [], []
+
+    async def best(query):
+        return (await matcher.rank(query, ids)).matches[0].id
+
+    async def traffic():
+        while True:
+            asked = time.perf_counter()
+            await best(f"{draw(pool)} {len(latencies)}")
+            latencies.append(time.perf_counter() - asked)
+
+    async with asyncio.TaskGroup() as group:
+        start, running = time.perf_counter(), group.create_task(matcher.run())
+        matcher.update(profiles)
+        await best("hello")
+        print(f"{count} capabilities: first answer after {time.perf_counter() - start:.0f} s")
+        await eventually(lambda: SemanticOptions.model in matcher.scorer, timeout=500)
+        print(f"  the model is in use after {time.perf_counter() - start:.0f} s")
+        others = group.create_task(traffic())
+        for name, examples in NEWCOMERS.items():
+            start = time.perf_counter()
+            profiles.append(Profile(name, examples=tuple(examples)))
+            matcher.update(profiles)
+
+            async def is_first(name=name, examples=examples):
+                return await best(examples[0]) == name
+
+            await eventually(is_first)
+            delays.append(time.perf_counter() - start)
+        others.cancel()
+        running.cancel()
+    print(f"  a new capability is first after {', '.join(f'{d:.2f}' for d in delays)} s")
+    print_latencies("meanwhile", latencies)
+    print(f"  peak memory {peak_memory_mib(os.getpid())} MiB")
+    return max(delays) <= NEW_CAPABILITY_TARGET_S
+
+
 if __name__ == "__main__":
     files = sorted(Path(sys.argv[1]).glob("*/capabilities.json")) if len(sys.argv) > 1 else []
     if not files:
         sys.exit(__doc__)
     found = {file.parent: json.loads(file.read_text(encoding="utf-8")) for file in files}
-    sys.exit(0 if asyncio.run(main(found, sys.argv[2:])) else 1)
+    flags = sys.argv[2:]
+    sys.exit(
+        0 if asyncio.run(at_scale(found) if flags == ["--scale"] else main(found, flags)) else 1
+    )

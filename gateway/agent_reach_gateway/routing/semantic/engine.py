@@ -29,7 +29,7 @@ from agent_reach_gateway.routing.semantic.verdict import judge
 _WARM_UP_S = 5.0
 # A change must be routable within 2 s, with vectors or without.
 _EMBEDDING_PATIENCE_S = 0.75
-_SECOND_LOOK_S = 1.0
+_SECOND_LOOK_S = 0.2  # Enough to index a small change, and too short to stall other traffic.
 _INDEX_PATIENCE_S = 10.0
 
 log = structlog.get_logger()
