@@ -64,6 +64,10 @@ SHAPED = {
     "tencent": "AKID" + filler(32),
     "npm": "npm_" + filler(36),
     "pypi": "pypi-" + "AgE" + filler(90),
+    "tavily": "tvly-" + filler(32),
+    "nvidia": "nvapi-" + filler(64),
+    "langsmith": "lsv2_" + "pt_" + filler(32, "0f") + "_" + filler(10, "0f"),
+    "replicate": "r8_" + filler(37),
     "sendgrid": "SG." + filler(22) + "." + filler(43),
     "jwt": ".".join([segment({"alg": "HS256"}), segment({"sub": "1"}), filler(43)]),
     "unsigned jwt": ".".join([segment({"alg": "none"}), segment({"sub": "1"}), ""]),
@@ -83,13 +87,15 @@ SECRET_NAMES = """
     apiKey api_key APIKey X-API-Key OPENAI_API_KEY aws_secret_access_key privateKey SECRET_KEY_BASE
     token access_token refreshToken id_token GITHUB_TOKEN X-Auth-Token authorization
     Proxy-Authorization credentials 密码 登录密码 密码： 口令 密钥 API密钥 私钥 访问令牌 密碼
+    password_new api_key_prod API_TOKEN_V2 AZURE_OPENAI_KEY EncodingAESKey
+    密码（必填） Ｐａｓｓｗｏｒｄ
 """.split()  # noqa: SIM905
 ORDINARY_NAMES = """
     max_tokens maxTokens token_count total_tokens tokens token_type tokenizer next_page_token
     pageToken NextToken progressToken eos_token password_policy passwordHint password_hash
     has_password idempotency_key public_key key primary_key cache_key api_key_id secretName
     secret_ref secretary imagePullSecrets boarding_pass author authorization_url cookie
-    密码策略 密码长度 是否需要密码 令牌数 分页令牌 公钥
+    密码策略 密码长度 是否需要密码 令牌数 分页令牌 公钥 return_authorization design_token pass
 """.split()  # noqa: SIM905
 KEPT = [
     *("ORD-20240101-000123", "202401011200000001", "4200001234202401011234567890"),
@@ -117,6 +123,12 @@ KEPT = [
     {"authorization": {"amount": 12, "currency": "EUR"}},
     *({"token": " the", "logprob": -0.5}, {"token": "USDC"}, {"token": 17}),
     *({"PWD": "/home/app"}, {"credentials": "same-origin"}, {"name": "LANG", "value": "C"}),
+    *({"leaked_secrets": 3}, {"from_token": "ETH"}, {"authorization": "approved"}),
+    *({"credentials": "/etc/gcp/sa-1.json"}, {"auth": "https://a.test/oauth2"}),
+    *("docker-pullable://nginx:1.25@sha256:" + filler(64, "0f"), "http://host:port/to/a@b.test"),
+    *('"mysql://%v:%v@%v"', '"mysql://{}:{}@{}".format(*parts)', "mysql://$user:$pass@db"),
+    *('f"mysql://{user}:{quote(pw)}@db"', "mysql://${DB_USER}:${DB_PASS:-x}@db"),
+    *("# https://a.test\nopen();password=getpass()", '$"Server={host};Password={password};"'),
     [10**40, Decimal("1.10"), 1.0, 202401011200000001],
 ]
 
@@ -134,6 +146,11 @@ def test_a_secret_of_a_known_shape_is_cut_out_of_its_text(kind, around):
     [
         ("postgres://app:{}@db:5432/x", "hunter2"),
         ("redis://:{}@cache, or ask a@b.test", "p@ss#1?"),
+        ("postgres://app:{}@db/x", "aB3/dE6+gH=="),
+        ("postgres://app:{}@db/x", "$ecret"),
+        ("postgres://$user:{}@db/x", "hunter2"),
+        ("Server=db;User Id=sa;Password={};Encrypt=true", "hunter2!"),
+        ("Bearer {}", filler(32)),
         ("smtp://a@b.test:{}@mail", "123456"),
         ("jdbc:mysql://db/x?user=a&password={}&ssl=true", "hunter2"),
         ("https://a.test/?access_token={}#top", "abc.def"),
@@ -159,6 +176,12 @@ def test_a_value_under_a_secret_name_is_replaced(name):
         ({"secret": {"type": "string", "value": "a"}}, {"secret": {"type": "string", "value": R}}),
         ({"token": {"value": "a", "ttl": "1h"}}, {"token": {"value": R, "ttl": "1h"}}),
         ({"name": "DB_PASSWORD", "value": "a"}, {"name": "DB_PASSWORD", "value": R}),
+        ({"Name": "DB_PASSWORD", "Value": "a"}, {"Name": "DB_PASSWORD", "Value": R}),
+        ({"user": "a", "pass": "b"}, {"user": "a", "pass": R}),
+        ({"密\u3000码": "a"}, {"密\u3000码": R}),
+        ({"token": {"refresh": filler(20)}}, {"token": {"refresh": R}}),
+        ({"cookies": {"sid": filler(20), "lang": "en"}}, {"cookies": {"sid": R, "lang": "en"}}),
+        ({"cookies": [{"name": "sid", "value": "a"}]}, {"cookies": [{"name": "sid", "value": R}]}),
         ({"Set-Cookie": "sid=1; Path=/"}, {"Set-Cookie": R}),
         ([int(resident_id("44030420000229123"))], [R]),
     ],
@@ -223,12 +246,20 @@ def test_an_allow_path_covers_what_is_beneath_it(allow, left):
     assert repr(redacted.value).count(R) == len(left)
 
 
+def test_a_known_secret_is_replaced_under_an_allow_path_and_nothing_else_is():
+    value = {"a": [{"password": 1, "key": KEY, "echo": "is ours-123"}]}
+    redacted = clean(value, allow_paths=["/a"], known=["ours-123"])
+    assert redacted.value == {"a": [{"password": 1, "key": KEY, "echo": f"is {R}"}]}
+    assert redacted.paths == ("/payload/a/0/echo",)
+
+
 @pytest.mark.parametrize(
     ("around", "secret"),
     [
         ('{"user": "a", "password":\n "%s", "max_tokens": 5}', 'two \\"words'),
         ("{'api_key': '%s'}", "abc"),
         ('{"body": "{\\"client_secret\\":\\"%s\\"}"}', "a\\\\nb"),
+        ('{"\\u5bc6\\u7801": "%s"}', "abc"),
         ('{"api_keys": [%s]}', '"a", "b"'),
         ('{"password": "%s', "cut sho"),
         ("login failed: user=a password=%s retry=1", "swordfish"),
@@ -263,6 +294,7 @@ def test_an_error_text_keeps_its_explanation(text):
     [
         *("a", "1", "\\", "sk-", "eyJ", "eyJaaaaaaaaaaaa.", "://", "://a:", "@", "?a", "%20sk-"),
         *(marker("BEGIN"), "authorization:bearer ", "token: ", 'pwd=\\"', 'cookie=["', "a ", " "),
+        *("\\u5bc6", "Bearer ", ";Pwd=", "://$a:{", "a/"),
     ],
 )
 def test_hostile_repetition_is_scanned_to_its_end(unit):

@@ -16,10 +16,18 @@ MAX_PATH_LENGTH = 256
 
 _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _SCHEMA_KEYWORDS = {"$ref", "anyOf", "oneOf", "allOf", "enum", "minLength", "maxLength", "pattern"}
-_TOKENIZER_KEYS = {"logprob", "token_id", "token_str", "lemma", "pos", "start_offset"}
+_TOKENIZER_KEYS = {"logprob", "token_id", "token_str", "lemma", "pos", "start_offset", "entity"}
+_USER_KEYS = {"user", "username", "login"}
+_PARTS_OF_A_CREDENTIAL = {"key", "access", "refresh"}
+_LABEL_KEYS = {
+    "value": ("name", "key"),
+    "Value": ("Name", "Key"),
+    "ParameterValue": ("ParameterKey",),
+}
 
 _NAME_IN_TEXT = re.compile(
-    r"""(?<![\w-])(?P<name>(?i:(?:api|access|secret|private)\ )?[\w-]++)
+    r"""(?<![\w-])(?!(?<=\\)u[0-9a-f]{4})
+    (?P<name>(?i:(?:api|access|secret|private)\ )?(?:[\w-]++|\\u[0-9a-f]{4})++)
     (?P<quote>\\*+["'])?[ \t]*+(?P<sign>=>?|[:：])[ \t]*+(?(quote)\s*+)""",
     re.VERBOSE,
 )
@@ -31,6 +39,7 @@ _VALUE_IN_TEXT = re.compile(
       | (?:(?i:bearer|basic|token)\ )?+(?P<bare>(?![{\[=])[^\s"'\\,;&)}，。；]++)""",
     re.VERBOSE | re.DOTALL,
 )
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 _PROSE = re.compile(r"[A-Za-z][a-z]*+ [a-z]|[\u4e00-\u9fff]")
 
 # In Python 3.11, reading a member from its enum is slow enough to show on this path.
@@ -53,7 +62,7 @@ def redact(
 ) -> Redacted:
     """Copies only what changes. A path that is too long is listed as its nearest ancestor.
 
-    `known` are secrets to look for whatever their shape.
+    `known` are secrets to look for whatever their shape, and under allowed paths too.
     """
     tree = _tree(allow_paths)
     allowed = [each for each in (tree, tree.get(root.removeprefix("/"))) if each]
@@ -69,7 +78,7 @@ def redact_text(text: str, known: Sequence[str] = ()) -> str:
     copied = position = 0
     while name := _NAME_IN_TEXT.search(text, position):
         position = name.end()
-        kind = kind_of(name["name"])
+        kind = kind_of(_ESCAPE.sub(lambda code: chr(int(code[1], 16)), name["name"]))
         if kind is _ORDINARY or not (value := _VALUE_IN_TEXT.match(text, position)):
             continue
         form = str(value.lastgroup)
@@ -86,10 +95,14 @@ def redact_text(text: str, known: Sequence[str] = ()) -> str:
 
 def _scrub_with(known: Sequence[str], text: str) -> str:
     """Gives the same object if there is nothing to replace."""
+    return scrub(_without(known, text))
+
+
+def _without(known: Sequence[str], text: str) -> str:
     for secret in known:
         if secret in text:
             text = text.replace(secret, REDACTED)
-    return scrub(text)
+    return text
 
 
 def _end_of_line(text: str, start: int) -> int:
@@ -101,14 +114,18 @@ class _Walk:
     def __init__(self, root: str, known: Sequence[str]) -> None:
         self.paths: dict[str, None] = {}
         self._root = root
+        self._known = known
         self._scrub = partial(_scrub_with, known) if known else scrub
         self._copies = count(2)
 
     def visit(self, value: Any, kind: Name, trail: _Trail, allowed: list[_Allowed]) -> Any:
         """`allowed` holds what is left of the allow paths that have matched so far."""
-        if allowed and _is_allowed(allowed):
+        exempt = allowed and _is_allowed(allowed)
+        if exempt and not self._known:
             return value
-        if isinstance(value, str):
+        if isinstance(value, str) and exempt:
+            clean = _without(self._known, value)
+        elif isinstance(value, str):
             named = kind is not _ORDINARY and is_secret(kind, value)
             clean = REDACTED if named else self._scrub(value)
         elif isinstance(value, dict):
@@ -120,7 +137,7 @@ class _Walk:
             ]
             return items if any(a is not b for a, b in zip(items, value, strict=True)) else value
         else:
-            clean = REDACTED if _is_secret_number(kind, value) else value
+            clean = REDACTED if not exempt and _is_secret_number(kind, value) else value
         if clean is not value:
             self._note(trail)
         return clean
@@ -133,7 +150,7 @@ class _Walk:
         changed = False
         for key, value in members.items():
             below = allowed and _below(allowed, key)
-            name = key if below and _is_allowed(below) else self._scrub(key)
+            name = _without(self._known, key) if below and _is_allowed(below) else self._scrub(key)
             if name is not key:
                 while name in members or name in clean:
                     name = f"{REDACTED} ({next(self._copies)})"
@@ -144,8 +161,14 @@ class _Walk:
             elif all_secret and kind is _ORDINARY and not describes(name):
                 # Numbers beside a secret are settings, such as a length or a file mode.
                 kind = Name.TOKEN if _is_number(value) and key != "value" else _SECRET
-            elif key == "value":
-                kind = _kind_of_pair(members, outer)
+            elif key in _LABEL_KEYS:
+                kind = _kind_of_pair(members, key, outer)
+            elif kind is _SECRET and _is_count(name, value):
+                kind = _ORDINARY
+            elif key == "pass" and isinstance(value, str) and members.keys() & _USER_KEYS:
+                kind = _SECRET
+            elif outer is not _ORDINARY and kind is _ORDINARY:
+                kind = _kind_within(members, name, outer)
             clean[name] = item = self.visit(value, kind, (trail, name), below)
             changed = changed or item is not value or name is not key
         return clean if changed else members
@@ -178,13 +201,28 @@ def _is_allowed(allowed: list[_Allowed]) -> bool:
 
 
 def _below(allowed: list[_Allowed], step: str) -> list[_Allowed]:
+    if _is_allowed(allowed):
+        return allowed
     return [branch[each] for branch in allowed for each in {step, "*"} if each in branch]
 
 
-def _kind_of_pair(members: dict[str, Any], outer: Name) -> Name:
+def _kind_of_pair(members: dict[str, Any], key: str, outer: Name) -> Name:
     """Variables and headers often come as {"name": "DB_PASSWORD", "value": ...}."""
-    label = members.get("name", members.get("key"))
+    if outer is Name.COOKIE and "name" in members:
+        return Name.TOKEN
+    label = next((members[each] for each in _LABEL_KEYS[key] if each in members), None)
     return kind_of(label) if outer is _ORDINARY and isinstance(label, str) else outer
+
+
+def _kind_within(members: dict[str, Any], name: str, outer: Name) -> Name:
+    """Of an ordinary name within a token, credentials or a jar of cookies."""
+    in_a_jar = outer is Name.COOKIE and "name" not in members and not describes(name)
+    return Name.CREDENTIAL if in_a_jar or name in _PARTS_OF_A_CREDENTIAL else _ORDINARY
+
+
+def _is_count(name: str, value: object) -> bool:
+    """As in {"leaked_secrets": 3}."""
+    return type(value) is int and name.lower().endswith(("secrets", "passwords", "keys"))
 
 
 def _is_schema(members: dict[str, Any]) -> bool:

@@ -28,6 +28,8 @@ _KEY_FORMATS = (
     r"npm_[A-Za-z0-9]{36}",
     r"pypi-AgE[\w-]{50,}+",
     r"gsk_[A-Za-z0-9]{48,}+|xai-[A-Za-z0-9]{60,}+|pplx-[A-Za-z0-9]{48}",  # Groq, xAI, Perplexity
+    r"tvly-(?:dev-|prod-)?[A-Za-z0-9]{32}|nvapi-[\w-]{60,}+",  # Tavily, NVIDIA
+    r"lsv2_(?:pt|sk)_[0-9a-f]{32}_[0-9a-f]{10}|r8_[A-Za-z0-9]{37}",  # LangSmith, Replicate
     r"SG\.[\w-]{22}\.[\w-]{43}",  # SendGrid
     r"dckr_pat_[\w-]{27,}+|hvs\.[\w-]{24,}+|do[por]_v1_[0-9a-f]{64}",  # Docker, Vault, DigitalOcean
     r"eyJ[\w-]{10,}+\.[\w-]*+\.[\w-]{16,}+(?:\.[\w-]++\.[\w-]{16,}+)?",  # JWT, signed or encrypted
@@ -44,6 +46,10 @@ _AUTHORIZATION = re.compile(
     r"(?=[\w.~+/-]*?(?-i:[0-9=]|[a-z][A-Z]))[\w.~+/-]{12,}+=*+",
     re.ASCII | re.IGNORECASE,
 )
+_BEARER = re.compile(r"(\bBearer )(?=[A-Za-z_.~+/-]*+[0-9])[\w.~+/-]{24,}+=*+", re.ASCII)
+_CONNECTION_STRING = re.compile(
+    r"""(;\ ?(?:Password|Pwd|PWD|AccountKey|SharedAccessKey)=)([^\s;"'\\]++)"""
+)
 _SLACK_HOOK = re.compile(r"(hooks\.slack\.com/services/T\w++/B\w++/)\w{20,}+", re.ASCII)
 
 _PRIVATE_KEY = re.compile(
@@ -59,9 +65,15 @@ _KEY_LINES = re.compile(
 _URL_PASSWORD = re.compile(
     r"""(://(?!\[[0-9a-f]*:)[^\s:/?\#"'<>]*+:)
     (?![0-9]{1,5}(?:[?\#,;)|\]]|[^!-~]))  # That is a port, and the @ belongs to what follows.
-    ([^\s/@"<>]++(?:@[\w!\#?$%^&*+=.~-]*+(?=@))*+)(?=@)""",
+    ([^\s/@"<>]++(?:@[\w!\#?$%^&*+=.~-]*+(?=@))*+)(?=@)(?!@sha256:)""",
     re.VERBOSE | re.ASCII,
 )
+# A generated password, pasted without escaping. In a web address that would be a path.
+_URL_PASSWORD_WITH_SLASH = re.compile(
+    r"((?<!http)(?<!https)://[\w.-]*+:)(?![0-9]{1,5}/)([A-Za-z0-9+/=]++)(?=@)(?!@sha256:)", re.ASCII
+)
+_FILLED_IN_BY_CODE = re.compile(r"://(?:\$[\w{]|\{|%[sv]).*?:(?:\$[\w{].*|\{.*\}|%[sv])")
+_URL = re.compile(r"://\S++")
 _URL_PARAMETER = re.compile(r"([?&;]([\w.-]++)=)([\w.~%+/=!*$@-]++)", re.ASCII)
 
 _RESIDENT_ID = re.compile(
@@ -75,6 +87,7 @@ _PROVINCES = {
 _SHORTEST_WORD = 16
 _LONG_WORD = re.compile(rf"[A-Za-z\d_+/-]{{{_SHORTEST_WORD}}}")
 _ROUNDS = 4
+_LONGEST_TEMPLATE = 200
 
 
 def scrub(text: str) -> str:
@@ -96,10 +109,15 @@ def _scrub_once(text: str) -> str:
         text = _PRIVATE_KEY.sub(_without_private_key, text)
     if "://" in text:
         text = _URL_PASSWORD.sub(_without_url_password, text)
-        text = _URL_PARAMETER.sub(_without_url_parameter, text)
+        text = _URL_PASSWORD_WITH_SLASH.sub(_without_url_password, text)
+        text = _URL.sub(lambda url: _URL_PARAMETER.sub(_without_url_parameter, url[0]), text)
         text = _SLACK_HOOK.sub(rf"\1{REDACTED}", text)
     if "uthorization" in text or "UTHORIZATION" in text:
         text = _AUTHORIZATION.sub(rf"\1{REDACTED}", text)
+    if "Bearer " in text:
+        text = _BEARER.sub(rf"\1{REDACTED}", text)
+    if ";" in text:
+        text = _CONNECTION_STRING.sub(_without_password, text)
     if _LONG_WORD.search(text):
         text = _KEY.sub(REDACTED, text)
         text = _RESIDENT_ID.sub(_without_resident_id, text)
@@ -116,6 +134,12 @@ def _without_private_key(block: re.Match[str]) -> str:
 
 
 def _without_url_password(found: re.Match[str]) -> str:
+    """A password may start with $, but not when the user's name is a variable too."""
+    is_code = len(found[0]) < _LONGEST_TEMPLATE and _FILLED_IN_BY_CODE.fullmatch(found[0])
+    return found[0] if is_code else _without_password(found)
+
+
+def _without_password(found: re.Match[str]) -> str:
     return found[0] if is_placeholder(found[2]) else found[1] + REDACTED
 
 

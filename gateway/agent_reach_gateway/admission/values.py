@@ -21,6 +21,8 @@ from agent_reach_gateway.refusal import Refusal
 _MAX_ERROR_TEXT = 2000
 # Redaction sees more than is kept, so that a secret which straddles the cut is recognised.
 _MAX_SCANNED = 16 * _MAX_ERROR_TEXT
+# The mark is longer than a short secret, and a few of those must not cost a value its place.
+_MAX_GROWTH = 16 * 2**10
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,16 @@ def payload_refusal(value: Any, schema: Schema, capability: str) -> Refusal | No
 
 
 def redacted(text: str, root: str, sensitive: SensitiveData) -> Clean:
-    return _redacted(jsontext.loads(text), text, root, Rules(sensitive=sensitive))
+    """Raises a Refusal."""
+    clean = _redacted(jsontext.loads(text), text, root, Rules(sensitive=sensitive))
+    if clean is None:
+        raise Refusal(
+            "payload_too_large",
+            f"With its secrets redacted, the payload is over {MAX_VALUE_BYTES // 2**10} KiB. Send "
+            "fewer of them, or list their place in the capability's sensitiveData.allowPaths.",
+            field="payload",
+        )
+    return clean
 
 
 def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:
@@ -70,6 +81,8 @@ def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:
         error = Failure(code="output_invalid", message=message, upstream_status=status)
         return Failed(error, "applied", answer.usage)
     clean = _redacted(answer.result, text, "/result", rules)
+    if clean is None:
+        return replace(result_too_large(), usage=answer.usage)
     return Succeeded(clean.text, clean.redactions, answer.usage)
 
 
@@ -121,9 +134,13 @@ def _within_limits(value: Any) -> str | None:
     return raw.decode()
 
 
-def _redacted(value: Any, text: str, root: str, rules: Rules) -> Clean:
-    if rules.sensitive.mode == "Allow":
-        return Clean(text, ())
-    allowed = rules.sensitive.allow_paths
+def _redacted(value: Any, text: str, root: str, rules: Rules) -> Clean | None:
+    """None if redaction makes it too large."""
+    allowed = [root] if rules.sensitive.mode == "Allow" else rules.sensitive.allow_paths
     redacted = redact(value, root=root, allow_paths=allowed, known=rules.credentials)
-    return Clean(jsontext.dumps(redacted.value) if redacted.paths else text, redacted.paths)
+    if not redacted.paths:
+        return Clean(text, ())
+    raw = jsontext.encode(redacted.value)
+    if len(raw) > max(len(text.encode()), MAX_VALUE_BYTES) + _MAX_GROWTH:
+        return None
+    return Clean(raw.decode(), redacted.paths)

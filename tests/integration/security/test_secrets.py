@@ -60,12 +60,14 @@ async def test_a_secret_that_opts_in_is_sent_to_its_agent_and_shown_to_nobody(me
     assert UPSTREAM not in json.dumps(receipt) + await all_that_is_kept(mesh, receipt["task_id"])
 
 
-async def test_a_credential_that_an_agent_echoes_in_its_result_is_a_listed_redaction(mesh):
+@pytest.mark.parametrize("mode", ["Redact", "Allow"])
+async def test_a_credential_that_an_agent_echoes_in_its_result_is_a_listed_redaction(mesh, mode):
     name = unique()
     agent = await mesh.agent(
         lambda _: succeed({"env": [f"X={UPSTREAM}"], "n": 1}),
         name=name,
         credentials=await secret(mesh, name),
+        contract={"sensitiveData": {"mode": mode}},
     )
 
     receipt = await mesh.gateway.send(agent.target)
