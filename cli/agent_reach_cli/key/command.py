@@ -95,4 +95,7 @@ def webhook_secret(
     from agent_reach_cli.key import vault
 
     signing, _ = vault.run(namespace, vault.read_signing)
+    if ":" not in source and source.strip() not in ("kubectl", "anonymous"):
+        hint = "With authentication on, give the receipt's whole source, such as key:NAME."
+        typer.echo(hint, err=True)
     typer.echo(signing.webhook_secrets(source.strip())[0])

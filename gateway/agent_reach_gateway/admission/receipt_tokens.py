@@ -19,6 +19,8 @@ class ReceiptClaim:
     task_id: str
     uid: str
     attempt: int
+    holder: str
+    """Whose limits its requests count against: one agent holds many tokens."""
 
 
 def issue(keys: SigningKeys, task: Task, attempt: int) -> str:
@@ -27,6 +29,7 @@ def issue(keys: SigningKeys, task: Task, attempt: int) -> str:
         "sub": task.id,
         "uid": task.stored.uid,
         "attempt": attempt,
+        "agent": task.attempts[attempt - 1].to.agent,
         "exp": task.deadline + VALID_PAST_DEADLINE,
     }
     return jwt.encode(claims, keys.derive(key_id, _PURPOSE), "HS256", headers={"kid": key_id})
@@ -43,4 +46,5 @@ async def verify(keyring: Keyring, token: str | None, task_id: str) -> ReceiptCl
             "The receipt token is missing, expired or for another task. Send "
             "`Authorization: Bearer` with the receipt_token of this task's envelope.",
         ) from error
-    return ReceiptClaim(task_id, claims["uid"], claims["attempt"])
+    holder = f"agent:{claims['agent']}" if "agent" in claims else claims["uid"]
+    return ReceiptClaim(task_id, claims["uid"], claims["attempt"], holder)

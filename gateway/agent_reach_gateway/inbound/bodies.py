@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 from fastapi import Request
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
 from agent_reach_gateway.admission.parsing import BodyGuard
 from agent_reach_gateway.inbound.access import gateway_of
 from agent_reach_gateway.refusal import Refusal
@@ -32,18 +31,23 @@ def documented_as(model: type[BaseModel], *, required: bool = True) -> dict[str,
 async def body_of(request: Request, holder: str) -> AsyncIterator[bytes]:
     """The body counts against its holder's allowance until the block ends."""
     chunked = "transfer-encoding" in request.headers
-    declared = MAX_BODY_BYTES if chunked else int(request.headers.get("content-length", 0))
-    guard = BodyGuard(declared)
-    with gateway_of(request).bodies.hold(holder, declared + _REQUEST_OVERHEAD):
-        chunks = []
+    declared = 0 if chunked else int(request.headers.get("content-length", 0))
+    guard, allowance = BodyGuard(declared), gateway_of(request).bodies
+    with ExitStack() as held:
+        held.enter_context(allowance.hold(holder, declared + _REQUEST_OVERHEAD))
+        received, room = bytearray(), declared or _REQUEST_OVERHEAD
         try:
             async with asyncio.timeout(_READ_TIMEOUT_S):
                 async for chunk in request.stream():
                     guard.feed(chunk)
-                    chunks.append(chunk)
+                    received += chunk
+                    # Many clients declare no size, however small the body.
+                    while len(received) > room:
+                        held.enter_context(allowance.hold(holder, room))
+                        room *= 2
         except (TimeoutError, ClientDisconnect):
             message = f"The whole body did not arrive within {_READ_TIMEOUT_S} s. Send it again."
             raise Refusal("request_timeout", message, field="body") from None
-        body = b"".join(chunks)
-        del chunks
+        body = bytes(received)
+        del received
         yield body

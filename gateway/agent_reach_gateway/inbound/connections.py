@@ -1,6 +1,8 @@
 """Limits on a connection. They hold before authentication, and uvicorn sets none of them."""
 
 import asyncio
+import socket
+from typing import ClassVar
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -10,6 +12,8 @@ from agent_reach_gateway.refusal import Refusal
 MAX_HEAD_BYTES = 32 * 2**10
 _HEAD_TIMEOUT_S = 30
 _MAX_PIPELINED = 32
+_MAX_UNREAD_BYTES = 32 * 2**20
+_TIME_TO_READ_S = 1.0
 
 _TOO_LARGE = Refusal(
     "headers_too_large",
@@ -23,6 +27,8 @@ class GuardedConnection(HttpToolsProtocol):
     """Bytes since the parser last gave us a head or a piece of body."""
     _head_timer: asyncio.TimerHandle | None = None
     _fault = _NOT_HTTP
+    _backlogs: ClassVar[dict["GuardedConnection", tuple[float, int]]] = {}
+    """Since when, and by how many bytes, each client is behind in reading. Oldest first."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -30,7 +36,27 @@ class GuardedConnection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
+        self._backlogs.pop(self, None)
         super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        """A response that nobody reads would stay in memory for as long as the connection."""
+        super().pause_writing()
+        now = self.loop.time()
+        link = self.transport.get_extra_info("socket")
+        in_the_kernel = link.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)  # It is full.
+        self._backlogs[self] = now, in_the_kernel + self.transport.get_write_buffer_size()
+        unread = sum(size for _, size in self._backlogs.values())
+        for connection, (since, size) in list(self._backlogs.items()):
+            in_a_burst = now < since + _TIME_TO_READ_S
+            if unread <= _MAX_UNREAD_BYTES * (2 if in_a_burst else 1):
+                break
+            unread -= size
+            connection.transport.abort()
+
+    def resume_writing(self) -> None:
+        self._backlogs.pop(self, None)
+        super().resume_writing()
 
     def data_received(self, data: bytes) -> None:
         self._unparsed += len(data)

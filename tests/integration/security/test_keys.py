@@ -61,7 +61,8 @@ async def test_after_a_rotation_old_signatures_hold_until_they_are_revoked(mesh)
     assert (await call.report(through=mesh.other, state="succeeded"))["final"]
 
     callback = await receiver.call()
-    assert before != after
+    unprefixed = await reach_key(mesh, "webhook-secret", source.removeprefix("key:"))
+    assert before != after and "key:NAME" in unprefixed.stderr
     for secret in (before, after):
         assert Webhook(secret).verify(callback.body, dict(callback.headers))["final"]
 

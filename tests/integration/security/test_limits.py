@@ -4,9 +4,11 @@ import asyncio
 import json
 import re
 import resource
+import socket
 import zlib
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,7 @@ from aiohttp import web
 
 from agent_reach.kube import kinds
 from agent_reach.kube.errors import TooLarge
-from support.agents import acknowledge
+from support.agents import acknowledge, succeed
 from support.polling import eventually
 from support.secured import api_key, secured_mesh
 
@@ -74,6 +76,54 @@ async def test_bodies(mesh, header, start):
     answers = await asyncio.gather(*(answer_to(mesh, post(mesh, header) + start) for _ in range(8)))
 
     assert set(answers) == {(413, "payload_too_large")}
+
+
+async def test_a_body_of_undeclared_size_counts_for_what_has_arrived(mesh):
+    async def statuses(count, size, meanwhile):
+        more = asyncio.Event()
+
+        async def body():
+            yield b" " * size
+            await more.wait()
+            yield json.dumps({"target": mesh.echo.target}).encode()
+
+        posts = (mesh.gateway.request("POST", "/v1/route", data=body()) for _ in range(count))
+        posts = [asyncio.create_task(each) for each in posts]
+        await meanwhile(posts)
+        more.set()
+        return {reply.status for reply in await asyncio.gather(*posts)}
+
+    small = await statuses(40, 1, lambda _: mesh.gateway.send(mesh.echo.target))
+    large = await statuses(20, MIB - 100, partial(asyncio.wait, return_when="FIRST_COMPLETED"))
+
+    assert (small, large) == ({200}, {200, 429})
+
+
+async def test_values_that_redaction_would_blow_up(mesh):
+    many = {"password": [1] * 80_000}
+    agent = await mesh.agent(lambda _: succeed(many))
+
+    refused = await mesh.gateway.submit(agent.target, payload=many)
+
+    assert refused.refusal == (413, "payload_too_large")
+    assert (await mesh.gateway.send(agent.target))["error"]["code"] == "result_too_large"
+
+
+async def test_responses_that_nobody_reads(mesh):
+    agent, token = await mesh.agent(lambda _: succeed("x y " * 60_000)), await api_key(mesh)
+    for _ in range(18):
+        await mesh.gateway.using(token).send(agent.target)
+    loop, address = asyncio.get_running_loop(), ("127.0.0.1", mesh.gateway.server.port)
+    request = f"GET /v1/tasks HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n".encode()
+
+    with ExitStack() as links:
+        for _ in range(40):  # Pages of 4 MiB, which together pass the cap on memory.
+            link = links.enter_context(socket.socket())
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            link.setblocking(False)
+            await loop.sock_connect(link, address)
+            await loop.sock_sendall(link, request)
+            assert await loop.sock_recv(link, 12) == b"HTTP/1.1 200"
 
 
 @pytest.mark.parametrize("start", [b"GET /", b"GET / HTTP/1.1\r\nAuthorization: Bearer "])
