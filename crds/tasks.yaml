@@ -189,7 +189,23 @@ spec:
                 minLength: 1
                 pattern: ^[^\x00-\x1f\x7f]*$
                 type: string
-                description: The conversation. Its tasks stay with one agent while that is ready.
+                description: The conversation. Its tasks stay with one agent while that is ready, and
+                  share a history.
+              contextPointer:
+                maxLength: 128
+                minLength: 1
+                pattern: ^[^\x00-\x1f\x7f]*$
+                type: string
+                description: 'A document for the agent to read: context://ID, or context://ID#bytes=FIRST-LAST.'
+              attachments:
+                items:
+                  maxLength: 128
+                  minLength: 1
+                  pattern: ^[^\x00-\x1f\x7f]*$
+                  type: string
+                maxItems: 32
+                type: array
+                description: More documents, as pointers too.
               encodedPayload:
                 maxLength: 600000
                 type: string
@@ -204,8 +220,8 @@ spec:
             description: The receipt.
             properties:
               phase:
-                description: Pending, Running or AwaitingAssignment while open; then Succeeded, Failed,
-                  Timeout or Cancelled.
+                description: Pending, Running, AwaitingAssignment, AwaitingApproval, InputRequired or
+                  Compensating while open; then Succeeded, Failed, Timeout, Cancelled or Compensated.
                 maxLength: 32
                 type: string
               conditions:
@@ -330,7 +346,7 @@ spec:
                   type: object
                 maxItems: 20
                 type: array
-                description: Every try at delivery, in order.
+                description: The last 20 tries at delivery, in order.
               deadLetter:
                 type: boolean
                 description: True where the platform gave up and a person should look.

@@ -12,7 +12,7 @@ imagePullSecrets: []
 crds:
   # CRDs belong to the whole cluster, so only one release may have this on.
   enabled: true
-  # With false, uninstalling deletes every Agent, Capability and Task in the cluster.
+  # With false, uninstalling deletes every Agent, Capability, Task and Context in the cluster.
   keep: true
 
 # Other namespaces that hold agents' Services, which the operator may then read. They must exist.
@@ -73,6 +73,18 @@ gateway:
     semanticLoadWeight: 0
     # How long an unsure task waits for a person to assign it.
     holdTimeout: 24h
+    # How long a document is kept unless it says otherwise, and a session after its last task.
+    contextTtl: 24h
+    # s3://BUCKET[/PREFIX], for documents over 512 KiB and results over 256 KiB.
+    objectStore: null
+    # The address of an S3-compatible server other than Amazon's.
+    objectStoreEndpoint: null
+    # The largest document that the object store is given.
+    maxDocumentBytes: 1GiB
+    # Past both, a session's older turns are folded into a summary by that capability, or dropped.
+    sessionMaxTurns: 20
+    sessionMaxTokens: 4096
+    sessionSummarizer: null
     # How long a successful Task is kept, and how long any other.
     keepSuccesses: 1h
     keepFailures: 7d
@@ -90,6 +102,8 @@ gateway:
   embeddingsKeySecret:
     name: ""
     key: api-key
+  # A Secret with the object store's AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION.
+  objectStoreSecret: ""
 
   replicas: 2
   # A HorizontalPodAutoscaler, which never goes below `replicas`.

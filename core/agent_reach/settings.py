@@ -25,6 +25,6 @@ class ServerSettings(BaseSettings):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe level that is logged."""
     store_max_tasks: int = Field(default=5000, ge=10)
-    """How many Tasks may be stored. Give the operator and the gateways the same value."""
+    """How many Tasks and Contexts may be stored. Give operator and gateways the same value."""
     store_max_bytes: ByteSize = Field(default=ByteSize(64 * 2**20), ge=2**20)
-    """How much the stored Tasks may weigh. Give the operator and the gateways the same value."""
+    """How much they may weigh. Give the operator and the gateways the same value."""

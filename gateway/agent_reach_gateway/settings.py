@@ -4,13 +4,23 @@ import socket
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    FilePath,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
 from agent_reach.durations import Duration
 from agent_reach.settings import ServerSettings
 from agent_reach_gateway.outbound.egress import EgressPolicy
 from agent_reach_gateway.routing.semantic.matcher import SemanticOptions
+
+MAX_CONTEXT_TTL = timedelta(days=365)
 
 
 def _split(value: object) -> object:
@@ -61,6 +71,22 @@ class GatewaySettings(ServerSettings):
     """How much of a score comes from how idle the agents are. It costs accuracy."""
     hold_timeout: Duration = timedelta(hours=24)
     """How long an unsure task waits for a person to assign it."""
+
+    context_ttl: Duration = Field(default=timedelta(hours=24), gt=timedelta(0), le=MAX_CONTEXT_TTL)
+    """How long a document is kept unless it says otherwise, and a session after its last task."""
+    object_store: str | None = Field(default=None, pattern=r"^s3://[^\s/]+(/\S*)?$")
+    """s3://BUCKET[/PREFIX], for documents over 512 KiB and results over 256 KiB. Credentials and
+    region come from the AWS_* variables."""
+    object_store_endpoint: str | None = Field(default=None, pattern=r"^https?://\S+$")
+    """The address of an S3-compatible server other than Amazon's."""
+    max_document_bytes: ByteSize = Field(default=ByteSize(2**30), ge=2**20, le=40 * 2**30)
+    """The largest document that the object store is given."""
+    session_max_turns: int = Field(default=20, ge=1)
+    """A session is shortened once it has more turns than this, and more tokens than the next."""
+    session_max_tokens: int = Field(default=4096, ge=1)
+    """Roughly how many tokens a session may have before it is shortened."""
+    session_summarizer: str | None = None
+    """The capability that folds a session's older turns into a summary. Unset, they are dropped."""
 
     keep_successes: Duration = timedelta(hours=1)
     """How long a successful Task is kept."""

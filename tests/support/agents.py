@@ -49,6 +49,10 @@ def succeed(result=None, **fields):
     return web.json_response({"state": "succeeded", "result": result, **fields})
 
 
+def answering(state, **fields):
+    return lambda _: web.json_response({"state": state, **fields})
+
+
 def status(code, text="", **headers):
     headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
     return web.Response(status=code, text=text, headers=headers)

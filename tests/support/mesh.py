@@ -25,7 +25,11 @@ def unique(prefix="agent"):
 class Reply:
     status: int
     headers: dict
-    text: str
+    body: bytes
+
+    @property
+    def text(self):
+        return self.body.decode()
 
     @property
     def json(self):
@@ -58,7 +62,7 @@ class Client:
         async with self._session.request(
             method, self.url + path, headers=headers, params=params, **options
         ) as response:
-            return Reply(response.status, response.headers, await response.text())
+            return Reply(response.status, response.headers, await response.read())
 
     async def get(self, path, **params):
         return await self.request("GET", path, params=params)
@@ -105,6 +109,16 @@ class Client:
 
     async def act(self, task_id, action, **body):
         return await self.request("POST", f"/v1/tasks/{task_id}/{action}", json=body)
+
+    async def store(self, content, content_type="text/plain", **params):
+        headers = {"Content-Type": content_type}
+        return await self.request(
+            "POST", "/v1/contexts", data=content, headers=headers, params=params
+        )
+
+    async def read(self, document, byte_range=None):
+        headers = {"Range": f"bytes={byte_range}"} if byte_range else None
+        return await self.request("GET", f"/v1/contexts/{document['id']}", headers=headers)
 
     async def ids(self, **filters):
         reply = await self.get("/v1/tasks", **filters)

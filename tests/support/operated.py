@@ -29,6 +29,7 @@ OPERATOR_RULES = [
     _rule("agentreach.dev", "agents capabilities", "get list watch"),
     _rule("agentreach.dev", "agents/status capabilities/status", "update"),
     _rule("agentreach.dev", "tasks", "list watch delete"),
+    _rule("agentreach.dev", "contexts", "list watch"),
     _rule("", "configmaps", "get list watch create update delete"),
     _rule("", "events", "create"),
     _rule("", "secrets", "get"),

@@ -9,8 +9,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from agent_reach.wire import Failure, State
 from agent_reach_gateway.lifecycle import events as on
-from agent_reach_gateway.lifecycle.machine import apply, begin
-from agent_reach_gateway.lifecycle.task import Policy, Route, Waiting
+from agent_reach_gateway.lifecycle.machine import apply
+from agent_reach_gateway.lifecycle.questions import begin
+from agent_reach_gateway.lifecycle.task import ApprovalRules, Policy, Proposal, Route, Waiting
 from agent_reach_gateway.store.record import read_record, write_record
 from support.tasks import START, destination, new_task
 
@@ -24,10 +25,19 @@ FAILURES = st.builds(
     message=st.sampled_from("xy"),
     upstream_status=st.sampled_from([400, 409]),
 )
+FOLLOW_UP = Proposal(task_id="next", capability="job", payload="1")
+VERDICTS = st.sampled_from(["approved", "approved", "input", "rejected"])
 OUTCOMES = st.one_of(
     st.builds(on.NotDelivered, st.just("busy"), st.none() | SPANS),
     st.builds(on.OutcomeUnknown, st.just("broke")),
-    st.builds(on.Succeeded, st.sampled_from(["1", "2"])),
+    st.builds(
+        on.Succeeded, st.sampled_from(["1", "2"]), proposals=st.sampled_from([(), (FOLLOW_UP,)])
+    ),
+    st.builds(
+        on.Asked,
+        st.sampled_from(["approval", "input"]),
+        effect=st.sampled_from(["none", "applied"]),
+    ),
     st.builds(on.Failed, FAILURES, st.sampled_from(["none", "unknown", "applied"])),
 )
 POLICY_ON_ASSIGNMENT = Policy(max_attempts=3, on_unknown_outcome="Never")
@@ -43,11 +53,20 @@ OTHER_EVENTS = st.one_of(
     st.builds(on.Refused, FAILURES),
     st.builds(on.NoticesSent, st.tuples(NUMBERS)),
     st.builds(on.CallbackFailed, NUMBERS, st.just("down"), st.none() | SPANS),
+    st.builds(on.Decided, NUMBERS, VERDICTS, st.sampled_from("xy")),
+    st.builds(on.CompensationMade, st.sampled_from("xy")),
+    st.builds(on.CompensationEnded, st.sampled_from([None, "it failed"])),
     st.builds(on.ClockSet, st.booleans()),
     st.builds(on.Delegated, st.sampled_from("xy"), st.booleans()),
     st.sampled_from(
         [
-            *(on.Expired(), on.Published(), on.CalledBack(), on.CallbackReplayed()),
+            *(
+                on.Expired(),
+                on.Published(),
+                on.CalledBack(),
+                on.CallbackReplayed(),
+                on.FollowedUp(),
+            ),
             *(on.Branched(), on.Gathered(State.SUCCEEDED, "{}", None, "applied", None)),
             on.Assigned(
                 Route(capability="job"), POLICY_ON_ASSIGNMENT, START + timedelta(minutes=2)
@@ -65,17 +84,22 @@ class Lifecycle(RuleBasedStateMachine):
         delay=st.sampled_from([0, 0, 1]),
         reply_to=st.sampled_from([None, "agent://caller"]),
         mode=st.sampled_from(["one", "one", "one", "held", "broadcast"]),
+        approval=st.booleans(),
+        compensation=st.sampled_from([None, "undo"]),
     )
-    def accept(self, rule, max_attempts, delay, reply_to, mode):
+    def accept(self, rule, max_attempts, delay, reply_to, mode, approval, compensation):
         policy = Policy(
             max_attempts=max_attempts,
             base_delay=timedelta(seconds=delay),
             on_unknown_outcome=rule,
             keep_success=timedelta(hours=1),
             keep_failure=timedelta(days=7),
+            approval=ApprovalRules(required=approval, timeout=timedelta(seconds=90)),
+            compensation=compensation,
         )
         self.task = begin(
-            new_task(policy=policy, route=Route(capability="job", mode=mode), reply_to=reply_to)
+            new_task(policy=policy, route=Route(capability="job", mode=mode), reply_to=reply_to),
+            START,
         )
         self.now = START
         self.permits = 0
@@ -98,6 +122,10 @@ class Lifecycle(RuleBasedStateMachine):
         self.a_replica_opens_an_attempt(self.task.owner or "one", agent, "Envelope")
         self.happen(on.AttemptEnded(len(self.task.attempts), outcome, can_fail_over=fail_over))
 
+    @rule(verdict=VERDICTS)
+    def a_person_decides(self, verdict):
+        self.happen(on.Decided(self.task.turn, verdict, "x"))
+
     @rule(event=OTHER_EVENTS)
     def happen(self, event):
         before = self.task
@@ -113,6 +141,13 @@ class Lifecycle(RuleBasedStateMachine):
             assert len(after.attempts) == len(before.attempts)
         elif after.final and after.admission.envelope.reply_to:
             assert not after.settled, "the callback was not stored with the ending"
+        assert after.decisions[: len(before.decisions)] == before.decisions
+        assert before.compensation in (None, after.compensation)
+        assert before.follow_ups in ((), after.follow_ups)
+        assert after.over or not before.over
+        if after.final and not before.final and after.state is not State.SUCCEEDED:
+            undoable = after.admission.policy.compensation and after.mode == "one"
+            assert after.ending or not undoable or after.effect == "none", "it was not compensated"
         if before.effect == "applied":
             assert after.effect == "applied"
         if before.late_result:
@@ -121,6 +156,9 @@ class Lifecycle(RuleBasedStateMachine):
     def check_that_it_was_allowed(self, before, by, agent):
         assert before.owner == by
         assert (before.not_before or self.now) <= self.now < before.deadline_at(self.now)
+        assert not (before.question or before.over)
+        assert before.decisions or not before.admission.policy.approval.required
+        assert all(decision.decision != "rejected" for decision in before.decisions)
         for doubt in self.doubts:
             default = "SameAgent" if doubt.to.protocol == "Envelope" else "Never"
             rule = before.admission.policy.on_unknown_outcome or default
@@ -130,7 +168,7 @@ class Lifecycle(RuleBasedStateMachine):
     @invariant()
     def attempts_are_bounded_and_only_the_last_can_be_open(self):
         attempts = self.task.attempts
-        assert len(attempts) <= self.task.admission.policy.max_attempts
+        assert len(self.task.attempts_of_this_turn) <= self.task.admission.policy.max_attempts
         assert [attempt.number for attempt in attempts] == list(range(1, len(attempts) + 1))
         assert all(attempt.outcome for attempt in attempts[:-1])
         if self.task.mode == "one":
@@ -143,10 +181,15 @@ class Lifecycle(RuleBasedStateMachine):
         task = self.task
         succeeded = task.state is State.SUCCEEDED
         assert (task.result is not None) == succeeded
-        assert (task.error is not None) == (task.final and not succeeded)
+        assert (task.error is not None) == (task.over and not succeeded)
         assert (task.retained_until is not None) == task.final
-        assert task.final or not (task.dead_letter or task.notices or task.callback or task.late)
-        assert not (task.final and task.waits_for_a_person)
+        assert task.final or not (task.dead_letter or task.callback or task.proposals)
+        assert task.over or not (task.notices or task.late)
+        assert (task.question is not None) == (
+            task.state in ("awaiting_approval", "input_required")
+        )
+        assert [each.turn for each in task.decisions] == list(range(1, len(task.decisions) + 1))
+        assert not (task.over and task.waits_for_a_person)
         if succeeded or task.late_result:
             assert task.effect == "applied"
         if task.effect == "none":
@@ -155,8 +198,9 @@ class Lifecycle(RuleBasedStateMachine):
     @invariant()
     def it_can_always_be_brought_to_an_end(self):
         task = apply(self.task, on.Expired(), max(self.now, self.task.deadline))
+        task = apply(task, on.CompensationEnded(None), self.now)
         assert task.final
-        for event in (on.NoticesSent(task.notices), on.CalledBack()):
+        for event in (on.NoticesSent(task.notices), on.FollowedUp(), on.CalledBack()):
             task = apply(task, event, self.now)
         assert task.settled
 

@@ -18,13 +18,16 @@ spec:
     resourceRules:
       - apiGroups: [agentreach.dev]
         apiVersions: ["*"]
-        resources: [tasks, tasks/status]
+        resources: [tasks, tasks/status, contexts]
         operations: [CREATE, UPDATE]
         scope: Namespaced
   matchConditions:
     - name: not-the-gateway
       expression: request.userInfo.username != "system:serviceaccount:{{ .Release.Namespace }}:agent-reach-gateway"
   validations:
+    - expression: request.resource.resource != "contexts"
+      reason: Forbidden
+      message: Only the gateway writes a Context. Use its /v1/contexts route.
     - expression: request.?subResource.orValue("") != "status"
       reason: Forbidden
       message: Only the gateway writes the status of a Task. To cancel one, delete it.

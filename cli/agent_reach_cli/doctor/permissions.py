@@ -29,6 +29,7 @@ _OPERATOR = [
     *_rule(GROUP, "agents capabilities", "get list watch"),
     *_rule(GROUP, "agents/status capabilities/status", "update"),
     *_rule(GROUP, "tasks", "list watch delete"),
+    *_rule(GROUP, "contexts", "list watch"),
     *_rule("", "configmaps", "get list watch create update delete"),
     *_rule("", "events", "create"),
     *_rule("", "secrets", "get"),
@@ -38,6 +39,7 @@ _OPERATOR = [
 _GATEWAY = [
     *_rule(GROUP, "tasks", "get list watch create"),
     *_rule(GROUP, "tasks/status", "update"),
+    *_rule(GROUP, "contexts", "get list watch create update delete"),
     *_rule("coordination.k8s.io", "leases", "get list watch create update delete"),
     *_rule("", "configmaps", "get"),
     *_rule("", "configmaps", "list watch", table.CONFIG_MAP),

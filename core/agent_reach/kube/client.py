@@ -26,6 +26,7 @@ _PAGE_SIZE = 100
 _RELOAD_CREDENTIALS_EVERY_S = 10.0
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _TABLE = f"{_JSON};as=Table;g=meta.k8s.io;v=v1"
 
 
@@ -58,9 +59,12 @@ class Kube:
         self._kubeconfig = kubeconfig
         self._loaded_at = time.monotonic()
 
-    async def get(self, kind: Kind, name: str, *, namespace: str | None = None) -> Object | None:
+    async def get(
+        self, kind: Kind, name: str, *, namespace: str | None = None, metadata_only: bool = False
+    ) -> Object | None:
+        accept = _METADATA_ONLY if metadata_only else _JSON
         try:
-            return await self._call("GET", self._path(kind, namespace, name))
+            return await self._call("GET", self._path(kind, namespace, name), accept=accept)
         except NotFound:
             return None
 
@@ -77,13 +81,22 @@ class Kube:
         return [item async for page in pages for item in page["items"]]
 
     async def pages(
-        self, kind: Kind, *, namespace: str | None, labels: str | None, fields: str | None
+        self,
+        kind: Kind,
+        *,
+        namespace: str | None,
+        labels: str | None,
+        fields: str | None,
+        metadata_only: bool = False,
     ) -> AsyncIterator[Object]:
         """One consistent snapshot, in pieces small enough to parse on the event loop."""
         query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": _PAGE_SIZE}
+        path, accept = self._path(kind, namespace), _METADATA_LIST if metadata_only else _JSON
         while True:
-            path = self._path(kind, namespace)
-            page = await self._call("GET", path, query=query, timeout=_LIST_TIMEOUT_S)
+            page = await self._call(
+                "GET", path, query=query, accept=accept, timeout=_LIST_TIMEOUT_S
+            )
+            page["items"] = page["items"] or []
             yield page
             if not (cursor := page["metadata"].get("continue")):
                 return
@@ -111,11 +124,19 @@ class Kube:
         return await self._call("POST", path, body=_typed(kind, body), accept=accept)
 
     async def replace(
-        self, kind: Kind, body: Object, *, timeout: float = REQUEST_TIMEOUT_S
+        self,
+        kind: Kind,
+        body: Object,
+        *,
+        metadata_only: bool = False,
+        timeout: float = REQUEST_TIMEOUT_S,
     ) -> Object:
         """A compare-and-swap on `metadata.resourceVersion`."""
         path = self._path_of(kind, body)
-        return await self._call("PUT", path, body=_typed(kind, body), timeout=timeout)
+        accept = _METADATA_ONLY if metadata_only else _JSON
+        return await self._call(
+            "PUT", path, body=_typed(kind, body), accept=accept, timeout=timeout
+        )
 
     async def replace_status(self, kind: Kind, body: Object) -> Object:
         """A compare-and-swap. The body needs no spec, and only the new metadata comes back."""
@@ -144,12 +165,21 @@ class Kube:
         return True
 
     async def watch(
-        self, kind: Kind, *, namespace: str | None, query: Query, seconds: int
+        self,
+        kind: Kind,
+        *,
+        namespace: str | None,
+        query: Query,
+        seconds: int,
+        metadata_only: bool = False,
     ) -> AsyncGenerator[tuple[str, Object]]:
         """One watch request. Past `seconds` the server ends it, or we give the connection up."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        path = self._path(kind, namespace)
-        async with self._open("GET", path, query=query, timeout=seconds * 1.25 + 1) as response:
+        path, accept = self._path(kind, namespace), _METADATA_ONLY if metadata_only else _JSON
+        patience = seconds * 1.25 + 1
+        async with self._open(
+            "GET", path, query=query, accept=accept, timeout=patience
+        ) as response:
             unfinished = b""
             async for chunk in response.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")

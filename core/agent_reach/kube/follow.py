@@ -49,6 +49,7 @@ async def follow(
     namespace: str | None = None,
     labels: str | None = None,
     fields: str | None = None,
+    metadata_only: bool = False,
     watch_seconds: int = WATCH_SECONDS,
     on_error: Callable[[KubeError], None] | None = None,
 ) -> AsyncIterator[Listed[T] | Changed[T] | Left[T]]:
@@ -63,14 +64,24 @@ async def follow(
             if version is None:
                 items: list[T] = []
                 async for page in kube.pages(
-                    kind, namespace=namespace, labels=labels, fields=fields
+                    kind,
+                    namespace=namespace,
+                    labels=labels,
+                    fields=fields,
+                    metadata_only=metadata_only,
                 ):
                     items += [item for raw in page["items"] if (item := parse(raw)) is not None]
                 version = page["metadata"]["resourceVersion"]
                 yield Listed(items)
                 del items, page
             query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": version}
-            watch = kube.watch(kind, namespace=namespace, query=query, seconds=watch_seconds)
+            watch = kube.watch(
+                kind,
+                namespace=namespace,
+                query=query,
+                seconds=watch_seconds,
+                metadata_only=metadata_only,
+            )
             async with aclosing(watch) as events:
                 async for change, raw in events:
                     failures = 0

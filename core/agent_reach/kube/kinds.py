@@ -20,6 +20,7 @@ class Kind:
 
 AGENT = Kind(f"{GROUP}/{VERSION}", "Agent", "agents")
 CAPABILITY = Kind(f"{GROUP}/{VERSION}", "Capability", "capabilities")
+CONTEXT = Kind(f"{GROUP}/{VERSION}", "Context", "contexts")
 TASK = Kind(f"{GROUP}/{VERSION}", "Task", "tasks")
 
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")

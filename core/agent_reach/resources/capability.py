@@ -19,6 +19,8 @@ CAPABILITY_ID = r"^[^/@?#%\p{Z}\x00-\x1f\x7f]+$"
 _ALIAS = r"^[^/@]*[^/@\s\p{Z}][^/@]*$"
 MAX_ATTEMPTS = 20
 
+CapabilityName = Annotated[str, Field(pattern=r"^[^/?#%\x00-\x1f\x7f]+$", max_length=264)]
+
 
 def folded(alias: str) -> str:
     """The form in which aliases are compared."""
@@ -29,7 +31,7 @@ class Retry(ResourceModel):
     """The wait before retry n (from 0) is baseDelay * 2^n + random(jitter), or Retry-After."""
 
     max_attempts: int = Field(3, ge=1, le=MAX_ATTEMPTS)
-    """How many attempts a task gets, the first included."""
+    """How many attempts a task gets in one turn, the first included."""
     base_delay: DurationText = "1s"
     """The wait before the first retry."""
     jitter: DurationText = "300ms"
@@ -57,6 +59,29 @@ class SensitiveData(ResourceModel):
         default_factory=list, max_length=64
     )
     """JSON pointers, such as /card/token, under which nothing is redacted. * is any one step."""
+
+
+class Approval(ResourceModel):
+    """How a task waits for a person, whether this requires it or the agent asks."""
+
+    required: bool = False
+    """True delivers no task before a person has approved it."""
+    timeout: PositiveDurationText = "24h"
+    """How long a task waits for an approval or for input. At most 360 days count."""
+    approvers: list[Annotated[str, Field(min_length=1, max_length=320)]] = Field(
+        default_factory=list, max_length=32
+    )
+    """Who may decide, such as user:NAME or key:NAME. They need the approver role too. The default
+    is anyone who has it."""
+    notify: str | None = Field(None, pattern=r"^https?://[^\s/?#]+\S*$", max_length=2048)
+    """A URL that gets the receipt, as a signed webhook, when a task starts to wait."""
+
+
+class Compensation(ResourceModel):
+    """How to undo a task that ends unsuccessfully after an agent has acted, or may have."""
+
+    capability: CapabilityName
+    """The id of the capability that undoes it."""
 
 
 class CapabilitySpec(ResourceModel):
@@ -87,6 +112,10 @@ class CapabilitySpec(ResourceModel):
     """How long an agent may be silent within one attempt. Unset, only the deadline ends one."""
     retry: Retry = Retry()
     idempotency: Idempotency = Idempotency()
+    approval: Approval = Approval()
+    compensation: Compensation | None = None
+    next_routes: list[CapabilityName] = Field(default_factory=list, max_length=64)
+    """The ids of the capabilities that its agents may propose as follow-ups."""
     sensitive_data: SensitiveData = SensitiveData()
 
 

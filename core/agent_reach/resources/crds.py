@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from agent_reach.resources.agent import Agent
 from agent_reach.resources.base import GROUP, VERSION
 from agent_reach.resources.capability import Capability
+from agent_reach.resources.context import Context
 from agent_reach.resources.openapi import structural_schema
 from agent_reach.resources.task import Task
 
@@ -35,7 +36,7 @@ def _definition(
         "name": VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        **({"subresources": {"status": {}}} if "status" in model.model_fields else {}),
         "additionalPrinterColumns": [dict(column) for column in columns],
         "schema": {"openAPIV3Schema": structural_schema(model)},
     }
@@ -88,9 +89,17 @@ def definitions() -> list[Manifest]:
         *(".status.settled", ".status.phase", ".status.agent", ".status.capability"),
         *(".status.source", ".status.deadLetter", ".spec.idempotencyKey", ".spec.sessionId"),
     ]
+    context_columns = [
+        _column("Type", ".spec.type"),
+        _column("Owner", ".spec.owner"),
+        _column("Bytes", ".spec.sizeBytes", "integer"),
+        _column("Expires", ".spec.expiresAt"),
+        _AGE,
+    ]
     return [
         _definition(Agent, "agents", "ragent", agent_columns),
         _definition(Capability, "capabilities", "rcap", capability_columns),
+        _definition(Context, "contexts", "rctx", context_columns),
         _definition(Task, "tasks", "rtask", task_columns, task_selectors),
     ]
 

@@ -83,8 +83,8 @@ class TaskStatus(ResourceModel):
     )
 
     phase: str = Field(max_length=32)
-    """Pending, Running or AwaitingAssignment while open; then Succeeded, Failed, Timeout or
-    Cancelled."""
+    """Pending, Running, AwaitingAssignment, AwaitingApproval, InputRequired or Compensating while
+    open; then Succeeded, Failed, Timeout, Cancelled or Compensated."""
     conditions: Conditions | None = None
     """Finished and Succeeded, for kubectl wait."""
     source: str | None = Field(None, max_length=320)
@@ -101,7 +101,7 @@ class TaskStatus(ResourceModel):
     effect: Effect | None = None
     """Whether an agent acted."""
     attempts: list[TaskAttempt] | None = Field(None, max_length=MAX_ATTEMPTS)
-    """Every try at delivery, in order."""
+    """The last 20 tries at delivery, in order."""
     dead_letter: bool | None = None
     """True where the platform gave up and a person should look."""
     accepted_at: datetime | None = None

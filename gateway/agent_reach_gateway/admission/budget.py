@@ -22,8 +22,8 @@ class Budget:
         """The holdings include the new task."""
         remedies = (
             "Tasks are kept while they are open or within their idempotency window: shorten "
-            "idempotency.window or idempotency_window_s, delete old hand-written Tasks, check that "
-            "the operator is running, or raise"
+            "idempotency.window or idempotency_window_s, delete old hand-written Tasks or "
+            "documents, check that the operator is running, or raise"
         )
         if self.share(total) > usage.REFUSE_FROM:
             raise Refusal(
@@ -42,6 +42,6 @@ class Budget:
 
     def _describe(self, held: Holding) -> str:
         return (
-            f"{held.tasks} of {self.max_tasks} Tasks, "
+            f"{held.tasks} of {self.max_tasks} Tasks and Contexts, "
             f"{held.bytes / 2**20:.1f} of {self.max_bytes / 2**20:.0f} MiB"
         )

@@ -1,5 +1,7 @@
 """What a delegated task takes from its parent, and the limits on a chain."""
 
+from dataclasses import replace
+
 from agent_reach_gateway.lifecycle.machine import MAX_DESCENDANTS
 from agent_reach_gateway.lifecycle.task import Lineage, Task
 from agent_reach_gateway.refusal import Refusal
@@ -11,7 +13,7 @@ def descend(parent: Task, *, holder: str | None, detached: bool) -> Lineage:
     """`holder` is the agent that delegates."""
     above = parent.admission.lineage
     visited = (*above.visited, holder) if holder else above.visited
-    if parent.final and not detached:
+    if parent.over and not detached:
         raise Refusal(
             "parent_ended",
             f"Parent {parent.id} is {parent.state}, so this task would be cancelled at once. "
@@ -21,8 +23,8 @@ def descend(parent: Task, *, holder: str | None, detached: bool) -> Lineage:
     if above.hop_count >= MAX_HOPS:
         raise Refusal(
             "circular_dispatch_detected",
-            f"A task may be delegated {MAX_HOPS} times, and this one has been: "
-            f"{' -> '.join(visited)}. Shorten the chain.",
+            f"A chain has at most {MAX_HOPS} delegations and follow-ups, and this one has them: "
+            f"{' -> '.join(visited)}. Shorten it, or look for a loop.",
             field="parent_id",
         )
     return Lineage(
@@ -30,6 +32,7 @@ def descend(parent: Task, *, holder: str | None, detached: bool) -> Lineage:
         root_id=above.root_id or parent.id,
         hop_count=above.hop_count + 1,
         visited=visited,
+        origin=above.origin or parent.caller,
     )
 
 
@@ -40,3 +43,14 @@ def too_many_descendants(ancestor: Task) -> Refusal:
         "Look for a loop, or delegate in larger pieces.",
         field="parent_id",
     )
+
+
+def follow(task: Task, agent: str) -> Lineage:
+    """A follow-up is a hop, but nobody waits for it, so it may go to any agent."""
+    return replace(descend(task, holder=agent, detached=True), visited=())
+
+
+def beside(task: Task) -> Lineage:
+    """For a branch or a compensation. No agent stands between the two, so it is no hop."""
+    above = task.admission.lineage
+    return replace(above, parent_id=task.id, root_id=above.root_id or task.id)

@@ -31,6 +31,10 @@ def derived_name(uid: str, role: str, index: int = 0) -> str:
     return NAME_PREFIX + _hash("derived", uid, role, str(index))
 
 
+def hashed_name(prefix: str, *parts: str) -> str:
+    return prefix + _hash(prefix, *parts)
+
+
 def delivered_key(source: str, key: str) -> str:
     """Two callers that choose the same key must not be taken for one by an agent."""
     return _hash("key", source, key)

@@ -29,17 +29,25 @@ class Caller:
         return any(role in _IMPLIED[held] for held in self.roles)
 
     def owns(self, task: Task) -> bool:
-        return self.has("admin") or task.admission.source == self.source
+        return self.has("admin") or self.source in (task.admission.source, task.caller)
 
     def holds(self, task: Task) -> bool:
-        """It is the agent that the task went to, and that has not turned it down."""
-        return any(
-            attempt.to.agent == self.agent and attempt.outcome != "not_delivered"
-            for attempt in task.attempts
-        )
+        return task.is_held_by(self.agent)
 
     def sees(self, task: Task) -> bool:
-        return self.owns(task) or self.holds(task)
+        decided = any(decision.by == self.source for decision in task.decisions)
+        return self.owns(task) or self.holds(task) or self.is_asked(task) or decided
+
+    def is_asked(self, task: Task) -> bool:
+        """The task waits for a person, and this is one of its approvers."""
+        named = task.admission.policy.approval.approvers
+        return bool(task.question) and self.has("approver") and (not named or self.source in named)
+
+    def has_a_stake_in(self, task: Task) -> bool:
+        """It asked for the task, or for one that led to it, or it works on either."""
+        lineage = task.admission.lineage
+        askers = (task.admission.source, task.caller, lineage.origin)
+        return self.source in askers or self.agent in lineage.visited or self.holds(task)
 
     def source_for(self, claimed: str | None) -> str:
         if self.trusted:

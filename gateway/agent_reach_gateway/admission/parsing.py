@@ -16,6 +16,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _MAX_FIELDS = 64
 _MAX_ECHO = 80
+_BY_REFERENCE = "POST the material to /v1/contexts, and send its pointer."
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Submission:
 class BodyGuard:
     """Refuses a body as soon as it has passed a limit."""
 
-    def __init__(self, declared_size: int = 0) -> None:
+    def __init__(self, declared_size: int = 0, limit: int = MAX_BODY_BYTES) -> None:
+        self._limit = limit
         self._size = 0
         self._depth = DepthGauge()
         self._check_size(declared_size)
@@ -46,13 +48,11 @@ class BodyGuard:
                 field="body",
             )
 
-    @staticmethod
-    def _check_size(size: int) -> None:
-        if size > MAX_BODY_BYTES:
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
             raise Refusal(
                 "payload_too_large",
-                f"The body is over the limit of {MAX_BODY_BYTES // 2**20} MiB. Send a reference "
-                "to the material in place of the material.",
+                f"The body is over the limit of {self._limit // 2**20} MiB. {_BY_REFERENCE}",
                 field="body",
             )
 
@@ -106,8 +106,7 @@ def parse_submission(body: bytes) -> Submission:
     if len(payload) > MAX_VALUE_BYTES:
         raise Refusal(
             "payload_too_large",
-            f"payload is {len(payload)} bytes, and the limit is {MAX_VALUE_BYTES}. Send a "
-            "reference to the material in place of the material.",
+            f"payload is {len(payload)} bytes, and the limit is {MAX_VALUE_BYTES}. {_BY_REFERENCE}",
             field="payload",
         )
     return Submission(envelope.model_copy(update={"payload": None}), payload.decode(), given)

@@ -1,15 +1,17 @@
 """Payloads and answers on their way in: validated first, then redacted."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.resources.capability import SensitiveData
 from agent_reach.schemas import Schema
-from agent_reach.wire import MAX_VALUE_BYTES, AgentError, Answer, Failure
+from agent_reach.wire import MAX_VALUE_BYTES, AgentError, Answer, Failure, Wanted
 from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
 from agent_reach_gateway.admission.redaction import redact, redact_text
 from agent_reach_gateway.lifecycle.events import (
+    Asked,
     Failed,
     NotDelivered,
     Outcome,
@@ -18,6 +20,14 @@ from agent_reach_gateway.lifecycle.events import (
 )
 from agent_reach_gateway.refusal import Refusal
 
+MAX_SPILLED_BYTES = 8 * 2**20
+"""A result is validated and redacted in memory, even one that goes to the object store."""
+
+_SPILL_REMEDY = (
+    f"With --object-store, up to {MAX_SPILLED_BYTES // 2**20} MiB is kept as a document. Or have "
+    "the agent store a document itself, and answer with its pointer."
+)
+_WEB_LINK = re.compile(r"https?://[^\s\x00-\x1f]{1,2000}", re.IGNORECASE)
 _MAX_ERROR_TEXT = 2000
 # Redaction sees more than is kept, so that a secret which straddles the cut is recognised.
 _MAX_SCANNED = 16 * _MAX_ERROR_TEXT
@@ -31,6 +41,7 @@ class Rules:
     sensitive: SensitiveData = SensitiveData()  # noqa: RUF009 (it is frozen)
     credentials: tuple[str, ...] = ()
     """What we show to the agent, and it may echo."""
+    max_bytes: int = MAX_VALUE_BYTES
 
 
 @dataclass(frozen=True)
@@ -70,7 +81,12 @@ def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:
     """`status` is that of the response that carried the answer, if one did."""
     if answer.state == "failed":
         return _failure(answer, status)
-    text = _within_limits(answer.result)
+    if answer.state in ("awaiting_approval", "input_required"):
+        kind: Wanted = "approval" if answer.state == "awaiting_approval" else "input"
+        # A console shows it as a link, so no other scheme may pass.
+        link = answer.link if answer.link and _WEB_LINK.fullmatch(answer.link.strip()) else None
+        return Asked(kind, answer.summary, link and link.strip(), answer.effect, answer.usage)
+    text = within_limits(answer.result, rules.max_bytes)
     if text is None:
         return replace(result_too_large(), usage=answer.usage)
     if rules.schema and (violation := rules.schema.violation(answer.result)):
@@ -86,10 +102,10 @@ def vet_answer(answer: Answer, rules: Rules, status: int | None) -> Outcome:
     return Succeeded(clean.text, clean.redactions, answer.usage)
 
 
-def result_too_large() -> Failed:
+def result_too_large(remedy: str = _SPILL_REMEDY) -> Failed:
     message = (
         f"The result is over the limit of {MAX_VALUE_BYTES // 2**10} KiB or {MAX_DEPTH} levels. "
-        "The agent has acted; have it answer with a reference to the material."
+        f"The agent has acted. {remedy}"
     )
     return Failed(Failure(code="result_too_large", message=message), "applied")
 
@@ -104,6 +120,8 @@ def scrub(outcome: Outcome, credentials: tuple[str, ...]) -> Outcome:
         case NotDelivered() | OutcomeUnknown():
             body = outcome.upstream_body and safe(outcome.upstream_body)
             return replace(outcome, reason=safe(outcome.reason), upstream_body=body)
+        case Asked(summary=summary, link=link):
+            return replace(outcome, summary=summary and safe(summary), link=link and safe(link))
         case Failed(error):
             body = error.upstream_body and safe(error.upstream_body)
             update = {"message": safe(error.message), "upstream_body": body}
@@ -124,12 +142,13 @@ def _failure(answer: Answer, status: int | None) -> Outcome:
     return Failed(error, answer.effect, answer.usage)
 
 
-def _within_limits(value: Any) -> str | None:
+def within_limits(value: Any, max_bytes: int) -> str | None:
+    """Its JSON text, unless it is too long or too deep."""
     try:
         raw = jsontext.encode(value)
     except RecursionError:
         return None
-    if len(raw) > MAX_VALUE_BYTES or DepthGauge().feed(raw) > MAX_DEPTH:
+    if len(raw) > max_bytes or DepthGauge().feed(raw) > MAX_DEPTH:
         return None
     return raw.decode()
 

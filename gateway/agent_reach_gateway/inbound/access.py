@@ -5,9 +5,12 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from agent_reach.keys import Role
+from agent_reach_gateway.admission import receipt_tokens
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.background import working_for
 from agent_reach_gateway.service.gateway import Gateway
+from agent_reach_gateway.service.readers import Reader
 
 RULE = "x-reach-access"
 ROLES: tuple[Role, ...] = ("caller", "agent", "approver", "admin")
@@ -31,14 +34,18 @@ def by_receipt_token(**extra: Any) -> dict[str, Any]:
     return {"openapi_extra": {RULE: ["receipt_token"], **extra}}
 
 
-def for_roles(*roles: Role, **extra: Any) -> dict[str, Any]:
+def for_roles(*roles: Role, or_receipt_token: bool = False, **extra: Any) -> dict[str, Any]:
     """Arguments for a route that needs one of the roles."""
 
     async def check(request: Request) -> None:
         gateway = gateway_of(request)
         gateway.require_started()
+        if or_receipt_token and receipt_tokens.looks_like_one(bearer(request)):
+            request.state.caller = await gateway.desk.check_receipt_token(bearer(request), None)
+            return
         caller = request.state.caller = await gateway.identify(bearer(request))
         request.state.source = caller.source
+        working_for.set(caller.source)
         if not any(map(caller.has, roles)):
             raise Refusal(
                 "forbidden",
@@ -47,7 +54,8 @@ def for_roles(*roles: Role, **extra: Any) -> dict[str, Any]:
             )
 
     holders = [held for held in ROLES if any(map(Caller("", frozenset({held})).has, roles))]
-    return {"dependencies": [Depends(check)], "openapi_extra": {RULE: holders, **extra}}
+    rule = [*holders, *["receipt_token"] * or_receipt_token]
+    return {"dependencies": [Depends(check)], "openapi_extra": {RULE: rule, **extra}}
 
 
 async def _caller(request: Request) -> Caller:
@@ -56,3 +64,4 @@ async def _caller(request: Request) -> Caller:
 
 
 CurrentCaller = Annotated[Caller, Depends(_caller)]
+CurrentReader = Annotated[Reader, Depends(_caller)]

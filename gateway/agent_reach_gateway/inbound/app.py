@@ -11,7 +11,7 @@ from pydantic.json_schema import models_json_schema
 
 from agent_reach import __version__
 from agent_reach.wire import Problem
-from agent_reach_gateway.inbound import bodies, problems, registry, route, tasks
+from agent_reach_gateway.inbound import actions, bodies, contexts, problems, registry, route, tasks
 from agent_reach_gateway.inbound.access import gateway_of, public
 from agent_reach_gateway.service.gateway import Gateway
 
@@ -53,7 +53,14 @@ def build_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.gateway = gateway
-    for router in (tasks.router, route.router, registry.router, operations):
+    for router in (
+        tasks.router,
+        actions.router,
+        contexts.router,
+        route.router,
+        registry.router,
+        operations,
+    ):
         app.include_router(router)
     problems.install(app)
     return app

@@ -9,6 +9,7 @@ from fastapi import Request
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
+from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
 from agent_reach_gateway.admission.parsing import BodyGuard
 from agent_reach_gateway.inbound.access import gateway_of
 from agent_reach_gateway.refusal import Refusal
@@ -28,26 +29,38 @@ def documented_as(model: type[BaseModel], *, required: bool = True) -> dict[str,
 
 
 @asynccontextmanager
-async def body_of(request: Request, holder: str) -> AsyncIterator[bytes]:
+async def body_of(
+    request: Request, holder: str, limit: int = MAX_BODY_BYTES
+) -> AsyncIterator[bytes]:
     """The body counts against its holder's allowance until the block ends."""
     chunked = "transfer-encoding" in request.headers
     declared = 0 if chunked else int(request.headers.get("content-length", 0))
-    guard, allowance = BodyGuard(declared), gateway_of(request).bodies
+    guard, allowance = BodyGuard(declared, limit), gateway_of(request).bodies
     with ExitStack() as held:
         held.enter_context(allowance.hold(holder, declared + _REQUEST_OVERHEAD))
         received, room = bytearray(), declared or _REQUEST_OVERHEAD
-        try:
-            async with asyncio.timeout(_READ_TIMEOUT_S):
-                async for chunk in request.stream():
-                    guard.feed(chunk)
-                    received += chunk
-                    # Many clients declare no size, however small the body.
-                    while len(received) > room:
-                        held.enter_context(allowance.hold(holder, room))
-                        room *= 2
-        except (TimeoutError, ClientDisconnect):
-            message = f"The whole body did not arrive within {_READ_TIMEOUT_S} s. Send it again."
-            raise Refusal("request_timeout", message, field="body") from None
+        async for chunk in chunks_of(request, _READ_TIMEOUT_S):
+            guard.feed(chunk)
+            received += chunk
+            # Many clients declare no size, however small the body.
+            while len(received) > room:
+                held.enter_context(allowance.hold(holder, room))
+                room *= 2
         body = bytes(received)
         del received
         yield body
+
+
+async def chunks_of(request: Request, total_s: float) -> AsyncIterator[bytes]:
+    loop, stream = asyncio.get_running_loop(), request.stream()
+    give_up_at = loop.time() + total_s
+    while True:
+        try:
+            async with asyncio.timeout_at(min(give_up_at, loop.time() + _READ_TIMEOUT_S)):
+                chunk = await anext(stream, None)
+        except (TimeoutError, ClientDisconnect):
+            message = f"The body stalled, or did not arrive within {total_s:g} s. Send it again."
+            raise Refusal("request_timeout", message, field="body") from None
+        if chunk is None:
+            return
+        yield chunk

@@ -83,6 +83,21 @@ class Assignment(WireModel):
     agent: Name | None = None
 
 
+class Judgement(WireModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    comment: str | None = Field(default=None, max_length=1000)
+    turn: int | None = Field(default=None, ge=1)
+    """That of the receipt which you read, so that you cannot answer a later question unseen."""
+    source: Name | None = None
+    """Who decides. It is set from the credential when authentication is on."""
+
+
+class GivenInput(Judgement):
+    input: Any
+    """Any JSON value, of at most 64 KiB."""
+
+
 class ReplayOptions(WireModel):
     model_config = ConfigDict(extra="forbid")
 

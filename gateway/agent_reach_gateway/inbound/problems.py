@@ -74,7 +74,7 @@ def _as_refusal(error: Exception) -> Refusal:
         case Refusal():
             return error
         case StoreError():
-            message = f"The task store is unavailable: {error}. Try again."
+            message = f"The store is unavailable: {error}. Try again."
             return Refusal("store_unavailable", message)
         case RequestValidationError():
             # The first step of a location is "query" or "path".

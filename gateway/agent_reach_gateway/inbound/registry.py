@@ -75,7 +75,7 @@ def _capability(registry: Registry, contract: Contract) -> CapabilityEntry:
         id=contract.id,
         version=contract.version,
         description=contract.spec.description,
-        aliases=contract.spec.aliases,
+        aliases=[each for each in contract.spec.aliases if contract in registry.versions_of(each)],
         examples=contract.spec.examples,
         ready=any(offer.route.ready for offer in offers),
         agents=[offer.agent for offer in offers],

@@ -4,10 +4,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from agent_reach.resources.capability import OnUnknownOutcome
-from agent_reach.wire import Failure, State
-from agent_reach_gateway.lifecycle import clock
+from agent_reach.wire import Failure, State, Usage
+from agent_reach_gateway.lifecycle import clock, questions
 from agent_reach_gateway.lifecycle.ending import finish
 from agent_reach_gateway.lifecycle.events import (
+    Asked,
     AttemptAbandoned,
     AttemptEnded,
     AttemptOpened,
@@ -25,8 +26,7 @@ _MAX_REASON = 300
 
 def may_open(task: Task, now: datetime) -> bool:
     return (
-        not task.final
-        and task.mode == "one"
+        task.is_deliverable
         and task.open_attempt is None
         and (task.not_before or now) <= now < clock.last_moment_to_send(task)
     )
@@ -41,7 +41,11 @@ def opened(task: Task, event: AttemptOpened, now: datetime) -> Task:
     ):
         return task
     attempt = Attempt(
-        number=len(task.attempts) + 1, permit=event.permit, to=event.to, started_at=now
+        number=len(task.attempts) + 1,
+        permit=event.permit,
+        to=event.to,
+        started_at=now,
+        turn=task.turn,
     )
     return replace(
         task,
@@ -86,7 +90,7 @@ def ended(task: Task, event: AttemptEnded, now: datetime) -> Task:
         return task
     event = replace(event, outcome=_meaning_of(event.outcome, task, attempt))
     match event.outcome:
-        case Succeeded() | Failed() as answer:
+        case Succeeded() | Asked() | Failed() as answer:
             return _answered(task, attempt, answer, now)
         case NotDelivered() as fault if attempt.outcome != "not_delivered":
             closed = replace(attempt, outcome="not_delivered", effect="none")
@@ -109,7 +113,7 @@ def ended(task: Task, event: AttemptEnded, now: datetime) -> Task:
 
 def _meaning_of(outcome: Outcome, task: Task, attempt: Attempt) -> Outcome:
     """An agent that deduplicates answers 409 while it is still at work on the same key."""
-    earlier = task.attempts[: attempt.number - 1]
+    earlier = [each for each in task.attempts[: attempt.number - 1] if each.turn == attempt.turn]
     if (
         isinstance(outcome, Failed)
         and outcome.error.upstream_status == 409
@@ -120,8 +124,10 @@ def _meaning_of(outcome: Outcome, task: Task, attempt: Attempt) -> Outcome:
     return outcome
 
 
-def _answered(task: Task, attempt: Attempt, answer: Succeeded | Failed, now: datetime) -> Task:
-    effect = answer.effect if isinstance(answer, Failed) else "applied"
+def _answered(
+    task: Task, attempt: Attempt, answer: Succeeded | Asked | Failed, now: datetime
+) -> Task:
+    effect = "applied" if isinstance(answer, Succeeded) else answer.effect
     task = _with(
         task,
         replace(
@@ -132,14 +138,27 @@ def _answered(task: Task, attempt: Attempt, answer: Succeeded | Failed, now: dat
             ended_at=attempt.ended_at or now,
         ),
     )
-    if task.final:
-        return _keep_late(task, attempt, answer, now)
-    if isinstance(answer, Failed) and task.open_attempt:
-        return task  # An earlier attempt has failed, and the one under way may yet succeed.
-    task = replace(task, answered_by=attempt.to.agent, usage=answer.usage)
+    if task.over:
+        return task if isinstance(answer, Asked) else _keep_late(task, attempt, answer, now)
+    superseded = task.open_attempt or task.question or attempt.turn != task.turn
+    if superseded and not isinstance(answer, Succeeded):
+        return task  # What has come since may yet succeed.
+    task = replace(task, usage=Usage.total([task.usage, answer.usage]))
+    if isinstance(answer, Asked):
+        return questions.ask(task, answer, attempt.to.agent, now)
+    task = replace(task, answered_by=attempt.to.agent)
     if isinstance(answer, Failed):
         return finish(task, State.FAILED, answer.error, now)
-    task = replace(task, result=answer.result, result_redactions=answer.redactions)
+    follow_ups = tuple(proposal.task_id for proposal in answer.proposals)
+    task = replace(
+        task,
+        result=answer.result,
+        result_pointer=answer.pointer,
+        result_redactions=(*task.result_redactions, *answer.redactions),
+        proposals=answer.proposals,
+        follow_ups=follow_ups,
+        children=(*task.children, *follow_ups),
+    )
     return finish(task, State.SUCCEEDED, None, now)
 
 
@@ -153,7 +172,7 @@ def _keep_late(task: Task, attempt: Attempt, answer: Succeeded | Failed, now: da
     paths = (path.replace("/result", "/late_result/result", 1) for path in answer.redactions)
     return replace(
         task,
-        late=late,
+        late=replace(late, pointer=answer.pointer),
         late_result=answer.result,
         result_redactions=(*task.result_redactions, *paths),
     )
@@ -174,9 +193,9 @@ def _retry_or_give_up(task: Task, event: AttemptEnded, now: datetime) -> Task:
             return finish(task, State.FAILED, error, now)
         if rule == "SameAgent":
             task = replace(task, only_agent=attempt.to.agent)
-    if len(task.attempts) >= task.admission.policy.max_attempts:
+    if (tries := len(task.attempts_of_this_turn)) >= task.admission.policy.max_attempts:
         message = (
-            f"None of {len(task.attempts)} attempt(s) got an answer; the last was to {said}. "
+            f"None of {tries} attempt(s) got an answer; the last was to {said}. "
             "Mend the agent and replay the task, or raise retry.maxAttempts."
         )
         error = clock.with_last_fault(task, "attempts_exhausted", message)

@@ -15,7 +15,7 @@ HEARTBEAT_SHARE = 0.25
 
 
 def may_get_an_answer(task: Task) -> bool:
-    return any(attempt.outcome in (None, "outcome_unknown") for attempt in task.attempts)
+    return any(each.outcome in (None, "outcome_unknown") for each in task.attempts_of_this_turn)
 
 
 def last_moment_to_send(task: Task) -> datetime:
@@ -23,12 +23,14 @@ def last_moment_to_send(task: Task) -> datetime:
 
 
 def expiry(task: Task) -> datetime:
+    if task.question:
+        return min(task.question.expires_at, task.deadline)
     has_yet_to_be_sent = task.mode == "one" and not may_get_an_answer(task)
     return last_moment_to_send(task) if has_yet_to_be_sent else task.deadline
 
 
 def stopped(task: Task, now: datetime) -> Task:
-    if task.final or task.paused_at or now >= expiry(task):
+    if task.over or task.paused_at or now >= expiry(task):
         return task
     return replace(task, paused_at=now)
 
@@ -36,21 +38,23 @@ def stopped(task: Task, now: datetime) -> Task:
 def started(task: Task, now: datetime) -> Task:
     if task.paused_at is None:
         return task
-    return replace(task, paused_at=None, paused_for=task.paused_for + (now - task.paused_at))
+    paused_for = task.paused_for + (now - task.paused_at)
+    return replace(task, paused_at=None, paused_for=paused_for, resumed_at=now)
 
 
 def silence_ends(task: Task, attempt: Attempt, sent_at: datetime | None) -> datetime | None:
     limit = task.admission.policy.attempt_timeout
-    if limit is None:
+    if limit is None or task.paused_at:
         return None
     if attempt.heard_at:
-        return attempt.heard_at + limit * (1 + HEARTBEAT_SHARE)
-    return (sent_at or attempt.started_at) + limit
+        limit *= 1 + HEARTBEAT_SHARE
+    since = attempt.heard_at or sent_at or attempt.started_at
+    return max(since, task.resumed_at or since) + limit
 
 
 def backoff(task: Task, chance: float) -> timedelta:
     policy = task.admission.policy
-    doubled = policy.base_delay.total_seconds() * 2 ** (len(task.attempts) - 1)
+    doubled = policy.base_delay.total_seconds() * 2 ** (len(task.attempts_of_this_turn) - 1)
     # Any wait past the deadline is as good as another, and this one cannot overflow.
     budget = (task.admission.deadline - task.admission.accepted_at).total_seconds()
     return timedelta(seconds=min(doubled, budget)) + policy.jitter * chance
@@ -60,6 +64,12 @@ def timeout_error(task: Task, now: datetime) -> Failure:
     if task.mode == "held":
         message = "It matched no capability clearly, and nobody assigned it in time. Send it again."
         return Failure(code="no_match", message=message)
+    if question := task.question:
+        message = (
+            f"Nobody gave the {question.kind} in time. Send it again, and if people need longer, "
+            "raise the capability's approval.timeout or the task's expires_at."
+        )
+        return Failure(code=f"{question.kind}_expired", message=message)
     spent = _where_the_time_went(task, now)
     if may_get_an_answer(task):
         code = "deadline_exceeded"
@@ -114,6 +124,7 @@ def _where_the_time_went(task: Task, now: datetime) -> str:
         f"{_ms(first - start)} went in waiting for a first attempt, "
         f"{_ms(trying)} in {len(task.attempts)} attempt(s) "
         f"and {_ms(now - first - trying)} in waiting to retry."
+        + (f" The clock stood still for {_ms(task.paused_for)} of that." * bool(task.paused_for))
     )
 
 

@@ -1,4 +1,4 @@
-"""The one way in which a task becomes final."""
+"""The one way in which a task becomes final, by way of compensation where that is due."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -10,45 +10,81 @@ from agent_reach_gateway.lifecycle.task import Callback, Task
 # The codes with which the platform gives up, as opposed to passing on somebody's decision.
 _DEAD_LETTER_CODES = {"attempts_exhausted", "outcome_unknown", "result_too_large"}
 _MAX_MESSAGE = 2000
+_MAX_FAULT = 600
 
 
 def finish(task: Task, state: State, error: Failure | None, now: datetime) -> Task:
+    if error:
+        error = error.model_copy(update={"message": error.message[:_MAX_MESSAGE]})
+    task = replace(_stopped(task, now), error=error)
+    # A copy may well have succeeded, and a broadcast's branches are compensated one by one.
+    undoable = task.admission.policy.compensation and task.mode == "one" and not task.recreated
+    if undoable and state is not State.SUCCEEDED and task.effect != "none":
+        return replace(task, state=State.COMPENSATING, ending=state)
+    return _final(task, state, now)
+
+
+def compensation_ended(task: Task, fault: str | None, now: datetime) -> Task:
+    if task.state is not State.COMPENSATING:
+        return task
+    assert task.ending and task.error
+    if fault is None:
+        return _final(task, State.COMPENSATED, now)
+    note = f" Its compensation failed too, so undo it by hand: {fault}"[:_MAX_FAULT]
+    message = task.error.message[: _MAX_MESSAGE - _MAX_FAULT] + note
+    error = task.error.model_copy(update={"message": message})
+    return _final(replace(task, error=error), task.ending, now)
+
+
+def was_given_up(task: Task) -> bool:
+    if task.ending:
+        return task.state is not State.COMPENSATED
+    if task.admission.callback_of:
+        return task.state in (State.FAILED, State.TIMEOUT)
+    if task.state is State.TIMEOUT:
+        return not task.children or task.mode != "broadcast"  # Else its branches are.
+    if task.state is State.FAILED and task.mode == "one" and task.effect == "unknown":
+        return True
+    return task.error is not None and task.error.code in _DEAD_LETTER_CODES
+
+
+def _stopped(task: Task, now: datetime) -> Task:
     attempts = tuple(
         replace(attempt, ended_at=now, outcome="outcome_unknown", reason="the task ended first")
         if attempt.outcome is None
         else attempt
         for attempt in task.attempts
     )
-    # One notice for each address that may still be at work.
+    # One notice for each address that may still be at work, or waits for a decision.
     still_working = {
         attempt.to.url: attempt.number
         for attempt in attempts
-        if attempt.outcome == "outcome_unknown"
+        if (
+            attempt.outcome == "outcome_unknown"
+            or (attempt.outcome == "answered" and task.only_agent)
+        )
         and attempt.to.protocol == "Envelope"
         and attempt.to.agent != task.answered_by
     }
-    if error:
-        error = error.model_copy(update={"message": error.message[:_MAX_MESSAGE]})
-    ended = replace(
+    return replace(
         clock.started(task, now),
-        state=state,
-        error=error,
-        finished_at=now,
         attempts=attempts,
         waiting=None,
         not_before=None,
         last_fault=None,
+        question=None,
+        given_input=None,
         notices=tuple(still_working.values()),
+    )
+
+
+def _final(task: Task, state: State, now: datetime) -> Task:
+    session = task.admission.session
+    ended = replace(
+        task,
+        state=state,
+        finished_at=now,
         callback=Callback() if task.admission.envelope.reply_to else None,
+        owes_session=bool(session and (session.is_a_turn or session.summarizes)),
     )
     return replace(ended, dead_letter=was_given_up(ended))
-
-
-def was_given_up(task: Task) -> bool:
-    if task.admission.callback_of:
-        return task.state in (State.FAILED, State.TIMEOUT)
-    if task.state is State.TIMEOUT:
-        return task.mode != "broadcast"  # Its branches are the dead letters.
-    if task.state is State.FAILED and task.mode == "one" and task.effect == "unknown":
-        return True
-    return task.error is not None and task.error.code in _DEAD_LETTER_CODES

@@ -3,14 +3,35 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from agent_reach.wire import Effect, Failure, State, Usage
-from agent_reach_gateway.lifecycle.task import Admission, Destination, Policy, Route, Waiting
+from agent_reach.wire import Effect, Failure, Read, State, Usage, Verdict, Wanted
+from agent_reach_gateway.lifecycle.task import (
+    Admission,
+    Destination,
+    Policy,
+    Proposal,
+    Route,
+    Waiting,
+)
 
 
 @dataclass(frozen=True)
 class Succeeded:
     result: str
     redactions: tuple[str, ...] = ()
+    usage: Usage | None = None
+    proposals: tuple[Proposal, ...] = ()
+    pointer: str | None = None
+    """Where the result is, if it is too large to be here."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The agent needs a person before it can go on."""
+
+    kind: Wanted
+    summary: str | None = None
+    link: str | None = None
+    effect: Effect = "none"
     usage: Usage | None = None
 
 
@@ -40,7 +61,7 @@ class OutcomeUnknown:
     upstream_body: str | None = None
 
 
-Outcome = Succeeded | Failed | NotDelivered | OutcomeUnknown
+Outcome = Succeeded | Asked | Failed | NotDelivered | OutcomeUnknown
 
 
 @dataclass(frozen=True)
@@ -66,6 +87,41 @@ class Assigned:
     route: Route
     policy: Policy
     deadline: datetime
+
+
+@dataclass(frozen=True)
+class Decided:
+    turn: int
+    verdict: Verdict
+    by: str
+    comment: str | None = None
+    input: str | None = None
+    redactions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CompensationMade:
+    task_id: str
+
+
+@dataclass(frozen=True)
+class CompensationEnded:
+    fault: str | None
+
+
+@dataclass(frozen=True)
+class FollowedUp:
+    """Every proposal is a Task now."""
+
+
+@dataclass(frozen=True)
+class SessionWritten:
+    pass
+
+
+@dataclass(frozen=True)
+class ContextRead:
+    read: Read
 
 
 @dataclass(frozen=True)
@@ -183,6 +239,12 @@ class CallbackFailed:
 
 
 @dataclass(frozen=True)
+class NotificationTried:
+    turn: int
+    outcome: CalledBack | CallbackFailed
+
+
+@dataclass(frozen=True)
 class CallbackReplayed:
     pass
 
@@ -191,6 +253,7 @@ class CallbackReplayed:
 class Delegated:
     task_id: str
     direct: bool
+    pin_until: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -216,6 +279,13 @@ Event = (
     Admitted
     | Refused
     | Assigned
+    | Decided
+    | NotificationTried
+    | CompensationMade
+    | CompensationEnded
+    | FollowedUp
+    | SessionWritten
+    | ContextRead
     | ClockSet
     | Branched
     | Gathered

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from agent_reach_gateway.lifecycle.events import Gathered
 from agent_reach_gateway.lifecycle.task import Branch, Task
 
 _MAX_BRANCH_MESSAGE = 300
+_EXACT = Context(prec=MAX_PREC)
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,14 @@ class Progress:
     def result(self) -> str | None:
         return self.task.result if self.task and self.state is State.SUCCEEDED else None
 
+    @property
+    def is_by_reference(self) -> bool:
+        return bool(self.task and self.task.result_pointer)
+
     @cached_property
     def ballot(self) -> tuple[bytes, str] | None:
         """What equal values share, and the value's text. None if it has not voted."""
-        if self.result is None:
+        if self.result is None or self.is_by_reference:
             return None
         try:
             value, pointer = jsontext.loads(self.result), JsonPointer(self.by)
@@ -99,7 +104,7 @@ def _comparable(value: Any) -> object:
         case list():
             return [_comparable(item) for item in value]
         case int() | float() | Decimal() if not isinstance(value, bool):
-            return Decimal(str(value)).as_integer_ratio()
+            return Decimal(str(value)).normalize(_EXACT) if value else Decimal(0)
     return value
 
 
@@ -116,16 +121,10 @@ def _gathered(
         size = len((each.result or "").encode())
         fits = size <= room
         room -= size * fits
-        entries.append(_entry(each, fits))
+        entries.append(_entry(each, fits and not each.is_by_reference))
     result = {"winner": jsontext.verbatim(winner or "null"), "votes": votes, "branches": entries}
-    used = [each.task.usage for each in branches if each.task and each.task.usage]
-    usage = Usage.model_construct(
-        input_tokens=min(sum(each.input_tokens for each in used), 10**12),
-        output_tokens=min(sum(each.output_tokens for each in used), 10**12),
-    )
-    return Gathered(
-        state, jsontext.dumps(result), error, _effect(branches), usage if used else None
-    )
+    usage = Usage.total(each.task.usage for each in branches if each.task)
+    return Gathered(state, jsontext.dumps(result), error, _effect(branches), usage)
 
 
 def _entry(each: Progress, with_result: bool) -> dict[str, object]:

@@ -4,56 +4,68 @@ from dataclasses import replace
 from datetime import datetime
 from typing import assert_never
 
-from agent_reach.wire import Failure, State
-from agent_reach_gateway.lifecycle import attempts, clock
+from agent_reach.wire import CallbackState, Failure, State
+from agent_reach_gateway.lifecycle import attempts, clock, questions
 from agent_reach_gateway.lifecycle import events as on
-from agent_reach_gateway.lifecycle.ending import finish, was_given_up
+from agent_reach_gateway.lifecycle.ending import compensation_ended, finish, was_given_up
 from agent_reach_gateway.lifecycle.task import Callback, Task
 
 MAX_DESCENDANTS = 256
+_MAX_READS = 64
 
 
 def apply(task: Task, event: on.Event, now: datetime) -> Task:
     """Gives back the same object when the event changes nothing, so that nothing is written."""
-    changed = _transition(_distrusted(task, now), event, now)
+    changed = _transition(_ended_if_barred(task, now), event, now)
     if changed == task:
         return task
     return replace(changed, revision=task.revision + 1, updated_at=now)
 
 
-def begin(task: Task) -> Task:
-    """A task as it stands once it has been admitted."""
-    route = task.admission.route
-    if route and route.mode == "broadcast":
-        branches = tuple(branch.task_id for branch in route.branches)
-        return replace(task, state=State.RUNNING, children=branches)
-    return replace(task, state=State.AWAITING_ASSIGNMENT) if task.mode == "held" else task
-
-
-def _distrusted(task: Task, now: datetime) -> Task:
-    if task.final or not task.recreated:
+def _ended_if_barred(task: Task, now: datetime) -> Task:
+    """A create can store no status, so these end with whatever event comes first."""
+    if task.final or not (task.recreated or task.admission.refusal):
         return task
     message = (
         "This Task was created again from a copy without its status, so it may have run already. "
         "Find out whether it did, then replay with force, or discard."
     )
-    return finish(task, State.FAILED, Failure(code="outcome_unknown", message=message), now)
+    error = task.admission.refusal or Failure(code="outcome_unknown", message=message)
+    return finish(task, State.FAILED, error, now)
 
 
 def _transition(task: Task, event: on.Event, now: datetime) -> Task:
     match event:
         case on.Admitted():
-            return _admitted(task, event)
+            return _admitted(task, event, now)
         case on.Refused(error):
-            return task if task.final else finish(task, State.FAILED, error, now)
+            return task if task.over else finish(task, State.FAILED, error, now)
         case on.Assigned(route, policy, deadline):
             if task.state is not State.AWAITING_ASSIGNMENT:
                 return task
             kept = task.admission.policy  # One that a person wrote is still never collected.
             policy = replace(policy, keep_success=kept.keep_success, keep_failure=kept.keep_failure)
             admission = replace(task.admission, route=route, policy=policy, deadline=deadline)
-            return replace(task, admission=admission, state=State.PENDING)
+            return questions.begin(replace(task, admission=admission), now)
+        case on.Decided():
+            return questions.decided(task, event, now)
+        case on.NotificationTried():
+            return _notification_tried(task, event, now)
+        case on.CompensationMade(child):
+            if task.state is not State.COMPENSATING or task.compensation:
+                return task
+            return replace(task, compensation=child, children=(*task.children, child))
+        case on.CompensationEnded(fault):
+            return compensation_ended(task, fault, now)
+        case on.FollowedUp():
+            return replace(task, proposals=())
+        case on.SessionWritten():
+            return replace(task, owes_session=False)
+        case on.ContextRead(read):
+            return replace(task, reads=tuple(dict.fromkeys((*task.reads, read)))[:_MAX_READS])
         case on.ClockSet(running):
+            if task.question:
+                return task
             return clock.started(task, now) if running else clock.stopped(task, now)
         case on.Branched():
             return replace(task, branched=True)
@@ -75,12 +87,12 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
         case on.AttemptAbandoned():
             return attempts.abandoned(task, event, now)
         case on.Expired():
-            if task.final or task.admission.route is None or now < clock.expiry(task):
+            if task.over or task.admission.route is None or now < clock.expiry(task):
                 return task
             return finish(task, State.TIMEOUT, clock.timeout_error(task, now), now)
         case on.Cancelled(reason):
             error = Failure(code="cancelled", message=reason)
-            return task if task.final else finish(task, State.CANCELLED, error, now)
+            return task if task.over else finish(task, State.CANCELLED, error, now)
         case on.Adopted():
             return _adopted(task, event, now)
         case on.Released(by):
@@ -101,7 +113,10 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
                 return task
             until = max(until, task.key_expires_at or until)
             return replace(
-                task, key_holder=holder, key_expires_at=until, pinned_until=holder_deadline
+                task,
+                key_holder=holder,
+                key_expires_at=until,
+                pinned_until=max(holder_deadline, task.pinned_until or holder_deadline),
             )
         case on.Replayed(task_id):
             return replace(task, replayed_as=task_id, dead_letter=False) if task.final else task
@@ -111,17 +126,17 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
             assert_never(event)
 
 
-def _admitted(task: Task, event: on.Admitted) -> Task:
+def _admitted(task: Task, event: on.Admitted, now: datetime) -> Task:
     if task.final or task.admission.route is not None:
         return task
     admitted = replace(
         task, admission=event.admission, payload=event.payload, key_expires_at=event.key_expires_at
     )
-    return begin(admitted)
+    return questions.begin(admitted, now)
 
 
 def _gathered(task: Task, event: on.Gathered, now: datetime) -> Task:
-    if task.final or task.mode != "broadcast":
+    if task.final or task.question or task.mode != "broadcast":
         return task
     task = replace(task, result=event.result, gathered_effect=event.effect, usage=event.usage)
     return finish(task, event.state, event.error, now)
@@ -137,28 +152,42 @@ def _adopted(task: Task, event: on.Adopted, now: datetime) -> Task:
     return attempts.ended(task, on.AttemptEnded(attempt.number, lost), now)
 
 
-def _callback_tried(task: Task, event: on.CalledBack | on.CallbackFailed, now: datetime) -> Task:
-    callback = task.callback
+def _tried(
+    callback: Callback | None, event: on.CalledBack | on.CallbackFailed, now: datetime
+) -> Callback | None:
     if callback is None or callback.state != "pending":
-        return task
+        return callback
     tries = callback.attempts + 1
     if isinstance(event, on.CalledBack):
-        done = Callback(
-            state="delegated" if event.task_id else "delivered",
-            attempts=tries,
-            task_id=event.task_id,
-        )
-        return replace(task, callback=done)
+        state: CallbackState = "delegated" if event.task_id else "delivered"
+        return Callback(state=state, attempts=tries, task_id=event.task_id)
     if event.attempt != tries:
-        return task
+        return callback
     if event.retry_in is None:
-        failed = Callback(state="failed", attempts=tries, error=event.error)
-        return replace(task, callback=failed, dead_letter=True)
-    again = Callback(attempts=tries, error=event.error, not_before=now + event.retry_in)
-    return replace(task, callback=again)
+        return Callback(state="failed", attempts=tries, error=event.error)
+    return Callback(attempts=tries, error=event.error, not_before=now + event.retry_in)
+
+
+def _callback_tried(task: Task, event: on.CalledBack | on.CallbackFailed, now: datetime) -> Task:
+    if (callback := _tried(task.callback, event, now)) is task.callback or callback is None:
+        return task
+    return replace(
+        task, callback=callback, dead_letter=task.dead_letter or callback.state == "failed"
+    )
+
+
+def _notification_tried(task: Task, event: on.NotificationTried, now: datetime) -> Task:
+    if task.question is None or task.turn != event.turn:
+        return task
+    notification = _tried(task.question.notification, event.outcome, now)
+    return replace(task, question=replace(task.question, notification=notification))
 
 
 def _delegated(task: Task, event: on.Delegated) -> Task:
+    if event.pin_until:
+        task = replace(
+            task, pinned_until=max(event.pin_until, task.pinned_until or event.pin_until)
+        )
     known = (*task.children, *task.descendants)
     if event.task_id in known or len(known) >= MAX_DESCENDANTS:
         return task

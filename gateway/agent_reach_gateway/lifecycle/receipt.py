@@ -1,8 +1,8 @@
 """A task as its caller sees it."""
 
 from agent_reach import jsontext
-from agent_reach.wire import AttemptReceipt, CallbackReceipt, LateResult, Receipt, State
-from agent_reach_gateway.lifecycle.task import Task
+from agent_reach.wire import AttemptReceipt, Awaiting, CallbackReceipt, LateResult, Receipt, State
+from agent_reach_gateway.lifecycle.task import Callback, Task
 
 
 def receipt_json(task: Task, *, with_envelope: bool = False) -> str:
@@ -36,11 +36,17 @@ def _receipt(task: Task) -> Receipt:
         candidates=list(admission.route.candidates) if admission.route else [],
         agent=task.agent,
         result=None,
+        result_pointer=task.result_pointer,
         error=task.error,
         effect=task.effect,
+        turn=task.turn,
+        awaiting=_awaiting(task),
+        decisions=list(task.decisions),
+        reads=list(task.reads),
         attempts=[
             AttemptReceipt(
                 attempt=attempt.number,
+                turn=attempt.turn,
                 agent=attempt.to.agent,
                 started_at=attempt.started_at,
                 ended_at=attempt.ended_at,
@@ -55,8 +61,9 @@ def _receipt(task: Task) -> Receipt:
         parent_id=admission.lineage.parent_id,
         children=list(task.children),
         late_result=_late_result(task),
-        callback=task.callback
-        and CallbackReceipt.model_validate(task.callback, from_attributes=True),
+        follow_ups=list(task.follow_ups),
+        compensation=task.compensation,
+        callback=_callback(task.callback),
         replay_of=admission.replay_of,
         replayed_as=task.replayed_as,
         created_at=admission.accepted_at,
@@ -67,6 +74,34 @@ def _receipt(task: Task) -> Receipt:
     )
 
 
+def _callback(callback: Callback | None) -> CallbackReceipt | None:
+    return CallbackReceipt.model_validate(callback, from_attributes=True) if callback else None
+
+
+def _awaiting(task: Task) -> Awaiting | None:
+    if (question := task.question) is None:
+        return None
+    rules = task.admission.policy.approval
+    return Awaiting(
+        kind=question.kind,
+        summary=question.summary,
+        link=question.link,
+        asked_by=question.asked_by,
+        asked_at=question.asked_at,
+        expires_at=min(question.expires_at, task.deadline),
+        approvers=list(rules.approvers) if question.kind == "approval" else [],
+        notification=_callback(question.notification),
+    )
+
+
+def resume_fields(task: Task) -> dict[str, object]:
+    """What an agent is told of the decision that began this turn."""
+    if not task.decisions:
+        return {}
+    decision = task.decisions[-1].model_dump(mode="json", exclude={"turn"})
+    return {"resume": decision | {"input": jsontext.verbatim(task.given_input or "null")}}
+
+
 def _late_result(task: Task) -> LateResult | None:
     if task.late is None:
         return None
@@ -74,6 +109,7 @@ def _late_result(task: Task) -> LateResult | None:
         attempt=task.late.attempt,
         state=State.FAILED if task.late.error else State.SUCCEEDED,
         result=None,
+        result_pointer=task.late.pointer,
         error=task.late.error,
         received_at=task.late.received_at,
     )

@@ -14,14 +14,25 @@ from agent_reach.wire import (
     AttemptOutcome,
     CallbackState,
     Candidate,
+    Decision,
     Effect,
     Envelope,
     Failure,
+    Read,
     State,
     Usage,
+    Wanted,
 )
 
 _LONGEST_PAUSE = timedelta(days=365)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ApprovalRules:
+    required: bool = False
+    timeout: timedelta = timedelta(hours=24)
+    approvers: tuple[str, ...] = ()
+    notify: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,6 +46,8 @@ class Policy:
     attempt_timeout: timedelta | None = None
     keep_success: timedelta | None = None
     keep_failure: timedelta | None = None
+    approval: ApprovalRules = ApprovalRules()
+    compensation: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,6 +75,18 @@ class Lineage:
     root_id: str | None = None
     hop_count: int = 0
     visited: tuple[str, ...] = ()
+    origin: str | None = None
+    """The source of the root."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionPart:
+    """A task's place in the session that its envelope names."""
+
+    owner: str
+    is_a_turn: bool = True
+    summarizes: int | None = None
+    """Its result stands for the turns up to this number."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,6 +114,11 @@ class Admission:
     hand_written: bool = False
     replay_of: str | None = None
     callback_of: str | None = None
+    on_behalf_of: str | None = None
+    """For a follow-up, whose source is the agent that proposed it: the chain's caller."""
+    session: SessionPart | None = None
+    refusal: Failure | None = None
+    """For a follow-up that may not run. It is stored all the same, to show why."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,6 +137,7 @@ class Attempt:
     """Known only to the process that opened the attempt, which may use it for one send."""
     to: Destination
     started_at: datetime
+    turn: int = 1
     heard_at: datetime | None = None
     acknowledged: bool = False
     """Its answer will come as a receipt, to any replica, and not on the sender's connection."""
@@ -134,10 +165,36 @@ class Callback:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    kind: Wanted
+    asked_at: datetime
+    expires_at: datetime
+    asked_by: str | None = None
+    summary: str | None = None
+    link: str | None = None
+    notification: Callback | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Proposal:
+    """A follow-up that has yet to be made. Its payload is validated and redacted already."""
+
+    task_id: str
+    capability: str
+    payload: str
+    versions: tuple[int, ...] = ()
+    redactions: tuple[str, ...] = ()
+    context_pointer: str | None = None
+    attachments: tuple[str, ...] = ()
+    refusal: Failure | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class LateAnswer:
     attempt: int
     received_at: datetime
     error: Failure | None = None
+    pointer: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -172,6 +229,21 @@ class Task:
     paused_at: datetime | None = None
     """Since when its clock has stood still, as a descendant waits for a person."""
     paused_for: timedelta = timedelta(0)
+    resumed_at: datetime | None = None
+    turn: int = 1
+    question: Question | None = None
+    decisions: tuple[Decision, ...] = ()
+    given_input: str | None = None
+    """That of the last decision, as JSON text."""
+    ending: State | None = None
+    """The state that it gets if its compensation fails."""
+    compensation: str | None = None
+    proposals: tuple[Proposal, ...] = ()
+    follow_ups: tuple[str, ...] = ()
+    owes_session: bool = False
+    """It has ended, and its session has yet to hear of that."""
+    reads: tuple[Read, ...] = ()
+    result_pointer: str | None = None
     branched: bool = False
     """Every branch that could be made has been, so one that is missing must not be made again."""
     gathered_effect: Effect = "unknown"
@@ -209,9 +281,29 @@ class Task:
         return self.state.final
 
     @property
+    def over(self) -> bool:
+        """No agent should work on it any more."""
+        return self.final or self.state is State.COMPENSATING
+
+    @property
     def settled(self) -> bool:
         calling_back = self.callback is not None and self.callback.state == "pending"
-        return self.final and not self.notices and not calling_back
+        return self.final and not (
+            self.notices or calling_back or self.proposals or self.owes_session
+        )
+
+    @property
+    def caller(self) -> str:
+        return self.admission.on_behalf_of or self.admission.source
+
+    @property
+    def attempts_of_this_turn(self) -> tuple[Attempt, ...]:
+        return tuple(attempt for attempt in self.attempts if attempt.turn == self.turn)
+
+    @property
+    def is_deliverable(self) -> bool:
+        barred = self.over or self.question or self.admission.refusal or self.recreated
+        return self.mode == "one" and not barred
 
     @property
     def open_attempt(self) -> Attempt | None:
@@ -273,3 +365,9 @@ class Task:
 
     def attempt(self, number: int) -> Attempt | None:
         return self.attempts[number - 1] if 1 <= number <= len(self.attempts) else None
+
+    def is_held_by(self, agent: str | None) -> bool:
+        """The task went to this agent, and it has not turned it down."""
+        return any(
+            each.to.agent == agent and each.outcome != "not_delivered" for each in self.attempts
+        )

@@ -1,12 +1,15 @@
 """What an adapter is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from agent_reach.wire import Answer
 from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
 from agent_reach_gateway.lifecycle.task import Task
+
+ReadOn = Callable[[], Awaitable[int]]
+"""Waits for the memory to read a large response, and gives how many bytes it may have."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +27,10 @@ class Delivery:
     attempt: int
     address: Address
     budget_s: float
-    receipt_url: str
+    gateway_url: str
     receipt_token: Callable[[], str]
     """Signed on demand, as not every protocol has a use for it."""
+    read_on: ReadOn | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from agent_reach import jsontext
 from agent_reach.wire import Answer, Failure
 from agent_reach_gateway import tracing
 from agent_reach_gateway.lifecycle.events import Failed
-from agent_reach_gateway.lifecycle.receipt import envelope_fields
+from agent_reach_gateway.lifecycle.receipt import envelope_fields, resume_fields
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.outbound.delivery import (
     Acknowledged,
@@ -52,7 +52,7 @@ class EnvelopeAdapter:
 
         A DELETE, because an agent that knows nothing of cancellation would take a POST for work.
         """
-        url = _below(address, task.id).update_query(state=task.state.value)
+        url = _below(address, task.id).update_query(state=(task.ending or task.state).value)
         response = await exchange(
             self._session,
             "DELETE",
@@ -98,13 +98,14 @@ def _delivered(delivery: Delivery) -> bytes:
         "idempotency_key": admission.delivered_key,
         "timeout_ms": int(delivery.budget_s * 1000),
         "attempt": delivery.attempt,
-        "turn": 1,
+        "turn": task.turn,
         "hop_count": admission.lineage.hop_count,
         "visited": admission.lineage.visited,
-        "receipt_url": delivery.receipt_url,
+        "gateway_url": delivery.gateway_url,
+        "receipt_url": f"{delivery.gateway_url}/v1/tasks/{task.id}/receipts",
         "receipt_token": delivery.receipt_token(),
     }
-    return jsontext.encode(envelope_fields(task) | additions)
+    return jsontext.encode(envelope_fields(task) | additions | resume_fields(task))
 
 
 def _not_an_answer(response: Response, error: ValueError) -> Failed:

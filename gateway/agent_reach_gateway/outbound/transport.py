@@ -16,7 +16,7 @@ from agent_reach import __version__
 from agent_reach.wire import Failure
 from agent_reach_gateway import tracing
 from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
-from agent_reach_gateway.outbound.delivery import Address, Delivery
+from agent_reach_gateway.outbound.delivery import Address, Delivery, ReadOn
 
 MAX_RESPONSE_BYTES = 2**20
 
@@ -73,6 +73,7 @@ async def exchange(
     headers: Mapping[str, str],
     timeout_s: float | None,
     connect_s: float = _CONNECT_TIMEOUT_S,
+    read_on: ReadOn | None = None,
 ) -> Response | NotDelivered | OutcomeUnknown:
     try:
         async with session.request(
@@ -85,7 +86,7 @@ async def exchange(
             server_hostname=address.server_name,
             timeout=aiohttp.ClientTimeout(total=timeout_s, connect=connect_s),
         ) as response:
-            return await _read(response)
+            return await _read(response, read_on)
     except aiohttp.ConnectionTimeoutError:
         return NotDelivered(f"no connection within {connect_s:.2g} s")
     except aiohttp.ClientConnectorCertificateError as error:
@@ -120,6 +121,7 @@ async def post(
         timeout_s=None,  # The deadline can move, so it is our caller who hangs up.
         # A failure to connect must show before silence makes the outcome unknown.
         connect_s=min(_CONNECT_TIMEOUT_S, 0.8 * patience_s),
+        read_on=delivery.read_on,
     )
     return response if not isinstance(response, Response) or response.ok else _fault(response)
 
@@ -137,15 +139,23 @@ def _fault(response: Response) -> Failed | NotDelivered | OutcomeUnknown:
     return Failed(error, "unknown" if status in (302, 303) else "none")
 
 
-async def _read(response: aiohttp.ClientResponse) -> Response:
+async def _at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
     try:
-        body = await response.content.readexactly(MAX_RESPONSE_BYTES + 1)
+        return await response.content.readexactly(size)
     except asyncio.IncompleteReadError as ended:
-        body = ended.partial
+        return ended.partial
+
+
+async def _read(response: aiohttp.ClientResponse, read_on: ReadOn | None) -> Response:
+    limit = MAX_RESPONSE_BYTES
+    body = await _at_most(response, limit + 1)
+    if len(body) > limit and read_on and response.ok:
+        limit = await read_on()
+        body += await _at_most(response, limit + 1 - len(body))
     return Response(
         status=response.status,
         body=body,
-        whole=len(body) <= MAX_RESPONSE_BYTES,
+        whole=len(body) <= limit,
         is_json=response.content_type.endswith(("/json", "+json")),
         charset=response.charset or "utf-8",
         retry_after=_retry_after(response.headers.get("Retry-After")),

@@ -1,4 +1,4 @@
-"""Callbacks to URLs that callers name: signed, and only to where the egress policy allows."""
+"""Signed webhooks. A URL that a caller names must pass the egress policy."""
 
 import asyncio
 import socket
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+import aiohttp
 from aiohttp.abc import ResolveResult
 from aiohttp.resolver import ThreadedResolver
 from standardwebhooks import Webhook
@@ -48,8 +49,9 @@ class _GuardedResolver(ThreadedResolver):
 
 
 class Webhooks:
-    def __init__(self, policy: EgressPolicy) -> None:
+    def __init__(self, policy: EgressPolicy, unguarded: aiohttp.ClientSession) -> None:
         self._policy = policy
+        self._unguarded = unguarded
         self._resolver = _GuardedResolver(policy)
         self._session = open_session(self._resolver)
 
@@ -66,8 +68,15 @@ class Webhooks:
             return  # It may well resolve by the time of the callback.
 
     async def post(
-        self, url: str, body: str, *, message_id: str, secrets: Sequence[str]
+        self,
+        url: str,
+        body: str,
+        *,
+        message_id: str,
+        secrets: Sequence[str],
+        declared: bool = False,
     ) -> Undelivered | None:
+        """`declared` is for a URL from a resource, which is trusted as an agent's endpoint is."""
         now = datetime.now(UTC)
         signatures = (Webhook(secret).sign(message_id, now, body) for secret in secrets)
         headers = {
@@ -76,9 +85,10 @@ class Webhooks:
             "webhook-signature": " ".join(signatures),
         }
         try:
-            self._policy.host_of(url)  # An IP address does not pass through the resolver.
+            if not declared:
+                self._policy.host_of(url)  # An IP address does not pass through the resolver.
             response = await exchange(
-                self._session,
+                self._unguarded if declared else self._session,
                 "POST",
                 Address(url=url),
                 body=body.encode(),

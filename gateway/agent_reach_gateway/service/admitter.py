@@ -1,4 +1,4 @@
-"""The admission that every way in passes: HTTP, kubectl, a replay and a callback."""
+"""The admission that every way in passes: HTTP, kubectl, and the tasks that tasks lead to."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,9 +11,10 @@ from agent_reach_gateway import tracing
 from agent_reach_gateway.admission import delegation, idempotency, values
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.lifecycle import clock
 from agent_reach_gateway.lifecycle.events import Delegated
-from agent_reach_gateway.lifecycle.machine import begin
-from agent_reach_gateway.lifecycle.task import Admission, Policy, Task
+from agent_reach_gateway.lifecycle.questions import begin
+from agent_reach_gateway.lifecycle.task import Admission, ApprovalRules, Policy, Task
 from agent_reach_gateway.outbound.egress import EgressDenied
 from agent_reach_gateway.outbound.webhooks import Webhooks
 from agent_reach_gateway.refusal import Refusal
@@ -21,6 +22,7 @@ from agent_reach_gateway.routing import targets
 from agent_reach_gateway.routing.eligibility import Demand, sift
 from agent_reach_gateway.routing.feed import RouteFeed
 from agent_reach_gateway.service.background import now, off_loop_if_large
+from agent_reach_gateway.service.documents import Documents
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.service.planner import Planner
@@ -28,6 +30,7 @@ from agent_reach_gateway.service.request import Request
 
 # A held task has no capability yet, so it gets the defaults, which redact.
 _UNASSIGNED = CapabilitySpec()
+_LONGEST_QUESTION = timedelta(days=360)  # Within what a stopped clock allows.
 _LATEST = timedelta(days=3650)
 
 
@@ -42,12 +45,24 @@ class Admitter:
     ledger: Ledger
     webhooks: Webhooks
     planner: Planner
+    documents: Documents
     hold_timeout: timedelta
     keep_successes: timedelta
     keep_failures: timedelta
 
     async def request_from(
         self, caller: Caller, source: str, submission: Submission, implied_parent: str | None = None
+    ) -> Request:
+        request = await self._with_parent(caller, source, submission, implied_parent)
+        if (envelope := submission.envelope).pointers:
+            attachments = envelope.attachments or ()
+            await self.documents.check(
+                caller, envelope.context_pointer, attachments, request.parent
+            )
+        return request
+
+    async def _with_parent(
+        self, caller: Caller, source: str, submission: Submission, implied_parent: str | None
     ) -> Request:
         """Baggage travels through services that know nothing of us, and between installations,
         so a parent that it implies is passed over where a named one would be refused."""
@@ -102,9 +117,10 @@ class Admitter:
             deadline=_earliest(accepted_at, expires_at, *limits) or accepted_at,
             expires_at=expires_at,
             route=plan.route,
-            policy=self._policy(spec),
+            policy=self._policy(spec, approved=request.approved),
             lineage=request.lineage,
             redactions=redactions,
+            session=request.session_part,
         )
         task = Task(
             id=task_id,
@@ -113,16 +129,18 @@ class Admitter:
             payload=submission.payload,
             key_expires_at=accepted_at + window if window else None,
         )
-        return begin(task)
+        return begin(task, accepted_at)
 
     async def enrol(self, task: Task, parent: Task | None) -> None:
         """List a child on its parent and its root, before it exists, so that the limit is exact."""
         if parent is None:
             return
         root_id = task.admission.lineage.root_id
+        # A chain of follow-ups is counted on its root, and followed from there.
+        pin_until = clock.expiry(task) if task.id in parent.follow_ups else None
         if root_id and root_id != parent.id and (root := await self.open_tasks.fetch(root_id)):
-            await self._list_on(root, Delegated(task.id, direct=False))
-        await self._list_on(parent, Delegated(task.id, direct=True))
+            await self._list_on(root, Delegated(task.id, direct=False, pin_until=pin_until))
+        await self._list_on(parent, Delegated(task.id, direct=True, pin_until=pin_until))
 
     async def _list_on(self, ancestor: Task, event: Delegated) -> None:
         try:
@@ -150,7 +168,13 @@ class Admitter:
             except EgressDenied as error:
                 raise Refusal("egress_denied", f"reply_to: {error}", field="reply_to") from error
 
-    def _policy(self, spec: CapabilitySpec) -> Policy:
+    def _policy(self, spec: CapabilitySpec, *, approved: bool) -> Policy:
+        approval = ApprovalRules(
+            required=spec.approval.required and not approved,
+            timeout=min(parse_duration(spec.approval.timeout), _LONGEST_QUESTION),
+            approvers=tuple(each.strip() for each in spec.approval.approvers),
+            notify=spec.approval.notify,
+        )
         return Policy(
             max_attempts=spec.retry.max_attempts,
             base_delay=parse_duration(spec.retry.base_delay),
@@ -159,6 +183,8 @@ class Admitter:
             attempt_timeout=parse_duration(spec.attempt_timeout) if spec.attempt_timeout else None,
             keep_success=self.keep_successes,
             keep_failure=self.keep_failures,
+            approval=approval,
+            compensation=spec.compensation.capability if spec.compensation else None,
         )
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -11,17 +13,26 @@ T = TypeVar("T")
 
 # Smaller values take less time to check than to hand to a thread.
 _INLINE_UP_TO = 8192
+_THREADS_PER_CALLER = 2
 
 log = structlog.get_logger()
+working_for = ContextVar("working_for", default="")
+_lanes = WeakValueDictionary[str, asyncio.Semaphore]()
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
+async def off_loop(work: Callable[[], T]) -> T:
+    """Each caller has a lane, so that one cannot fill the pool."""
+    async with _lanes.setdefault(working_for.get(), asyncio.Semaphore(_THREADS_PER_CALLER)):
+        return await asyncio.to_thread(work)
+
+
 async def off_loop_if_large(size: int, work: Callable[[], T], *, or_schema: object = None) -> T:
     """A schema can be slow to compile or to apply, however small the value."""
-    return await asyncio.to_thread(work) if or_schema or size > _INLINE_UP_TO else work()
+    return await off_loop(work) if or_schema or size > _INLINE_UP_TO else work()
 
 
 class Background:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from agent_reach.wire import MAX_TIMEOUT_MS, Failure, Gather
-from agent_reach_gateway.admission import idempotency
+from agent_reach_gateway.admission import delegation, idempotency
 from agent_reach_gateway.admission.parsing import Submission
 from agent_reach_gateway.lifecycle.gather import Progress
 from agent_reach_gateway.lifecycle.task import Branch, Route, Task
@@ -65,7 +65,7 @@ class Branches:
         open_tasks = self._intake.open_tasks
         try:
             child = open_tasks.get(branch.task_id) or await open_tasks.fetch(branch.task_id)
-            if child is None and (task.branched or now() >= task.admission.deadline):
+            if child is None and (task.branched or now() >= task.deadline):
                 self._faults[branch] = _DELETED
                 return
             child = child or await self._make(task, branch)
@@ -91,14 +91,13 @@ class Branches:
             submission=Submission(above.envelope.model_copy(update=changes), task.payload),
             source=above.source,
             parent=task,
-            # No agent stands between the two, so this is no hop.
-            lineage=replace(
-                above.lineage, parent_id=task.id, root_id=above.lineage.root_id or task.id
-            ),
+            lineage=delegation.beside(task),
             route=Route(
                 capability=task.capability, agent=branch.agent, versions=above.route.versions
             ),
             derived=True,
+            approved=True,
+            session=above.session and replace(above.session, is_a_turn=False),
             was_redacted=bool(above.redactions),
         )
         targets.require_agent(self._intake.admitter.routes.registry, branch.agent)
@@ -108,7 +107,7 @@ class Branches:
             delivered_key=idempotency.delivered_key(above.delivered_key, branch.agent),
             redactions=above.redactions,
         )
-        keep_until = above.deadline + _KEPT_PAST_DEADLINE
+        keep_until = task.deadline_at(now()) + _KEPT_PAST_DEADLINE
         return await self._intake.store(
             replace(child, admission=admission, pinned_until=keep_until), task
         )

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from agent_reach import usage
+from agent_reach.resources.context import Header
 from agent_reach.usage import Holding, UsageReport
 from agent_reach_gateway.admission.budget import Budget
 from agent_reach_gateway.lifecycle.task import Task
@@ -63,6 +64,7 @@ class Capacity:
         self._report = UsageReport()
         self._open = _Tally()
         self._settled_since_report = _Tally()
+        self._contexts = _Tally()
         self._being_created = 0
         self._arrivals = 0
         self._count_less_arrivals = 0
@@ -77,9 +79,11 @@ class Capacity:
             self._settled_since_report = _Tally()
 
     @asynccontextmanager
-    async def room_for(self, task: Task, *, reserved: bool = False) -> AsyncIterator[None]:
+    async def room_for(
+        self, source: str, size: int, *, reserved: bool = False
+    ) -> AsyncIterator[None]:
         """Held around the create. `reserved` is for the effects of work that was accepted."""
-        source, size = task.admission.source, len(task.payload.encode()) + _TYPICAL_OVERHEAD
+        size += _TYPICAL_OVERHEAD
         await self._recount()
         async with AsyncExitStack() as held:
             self._check(source, size, reserved)
@@ -93,6 +97,11 @@ class Capacity:
             finally:
                 self._being_created -= 1
                 self._open.add(source, -1, -size)
+
+    def context_changed(self, old: Header | None, new: Header | None) -> None:
+        for header, sign in ((old, -1), (new, 1)):
+            if header:
+                self._contexts.add(header.owner, sign, sign * header.weight)
 
     async def check_stored(self, source: str) -> None:
         """For a Task that a person wrote, which is counted already."""
@@ -129,7 +138,11 @@ class Capacity:
         size = self._open.bytes + report.total.bytes * reported + recent.bytes * unreported
         told = report.sources.get(source, Holding())
         own = piece_together(self._open.of(source), told, recent.of(source))
-        return Holding(tasks=count, bytes=round(size)), own
+        contexts, own_contexts = self._contexts, self._contexts.of(source)
+        return (
+            Holding(tasks=count + contexts.tasks, bytes=round(size) + contexts.bytes),
+            Holding(tasks=own.tasks + own_contexts.tasks, bytes=own.bytes + own_contexts.bytes),
+        )
 
     async def _recount(self) -> None:
         """Between counts we see every arrival and no deletion, so the figure errs upward."""

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -11,28 +11,27 @@ import aiohttp
 import structlog
 
 from agent_reach.resources.agent import Protocol
-from agent_reach.schemas import InvalidSchema
 from agent_reach.wire import State
 from agent_reach_gateway.admission import receipt_tokens, values
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.lifecycle import events as on
 from agent_reach_gateway.lifecycle.task import Attempt, Task
-from agent_reach_gateway.outbound.credentials import CredentialSource, CredentialUnusable
+from agent_reach_gateway.outbound.credentials import CredentialUnusable
 from agent_reach_gateway.outbound.delivery import (
     Acknowledged,
     Adapter,
-    Address,
     Alive,
     Answered,
     Delivery,
     Oversized,
+    ReadOn,
     Reply,
 )
 from agent_reach_gateway.outbound.envelope import EnvelopeAdapter
 from agent_reach_gateway.outbound.http import HttpAdapter
-from agent_reach_gateway.routing.feed import RouteFeed
-from agent_reach_gateway.routing.registry import Contract, Offering
-from agent_reach_gateway.service.background import Background, now, off_loop_if_large
+from agent_reach_gateway.service.answers import Answers
+from agent_reach_gateway.service.background import Background, now
+from agent_reach_gateway.service.contacts import Contacts
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.load import Load
@@ -61,20 +60,19 @@ class Flight:
 @dataclass(kw_only=True)
 class Deliveries:
     session: aiohttp.ClientSession
-    credentials: CredentialSource
+    contacts: Contacts
     keyring: Keyring
-    routes: RouteFeed
     open_tasks: OpenTasks
     ledger: Ledger
     dispatcher: Dispatcher
     load: Load
+    answers: Answers
     background: Background
     public_url: str
 
     def __post_init__(self) -> None:
-        self._envelope = EnvelopeAdapter(self.session)
         self._adapters: dict[Protocol, Adapter] = {
-            "Envelope": self._envelope,
+            "Envelope": EnvelopeAdapter(self.session),
             "HTTP": HttpAdapter(self.session),
         }
         self._flights: dict[str, Flight] = {}
@@ -104,22 +102,11 @@ class Deliveries:
         for attempt in task.attempts:
             if (flight := self.flight(attempt)) and not flight.storing:
                 # Hanging up is the only way to tell an HTTP agent to stop.
-                hang_up = task.state is State.CANCELLED and attempt.to.protocol == "HTTP"
+                hang_up = (
+                    State.CANCELLED in (task.state, task.ending) and attempt.to.protocol == "HTTP"
+                )
                 delay = 0 if hang_up else _LISTEN_AFTER_END_S
                 asyncio.get_running_loop().call_later(delay, self._hang_up, attempt.permit)
-
-    async def tell_to_stop(self, task: Task, attempt: Attempt) -> bool:
-        with suppress(CredentialUnusable):
-            return await self._envelope.cancel(
-                task, await self._address(attempt.to.agent, attempt.to.url)
-            )
-        return False
-
-    async def ask(self, offer: Offering, query: str) -> bool:
-        with suppress(CredentialUnusable):
-            address = await self._address(offer.agent, random.choice(offer.urls))
-            return await self._envelope.ask(address, offer.contract.id, query)
-        return False
 
     async def conclude(self, task: Task, attempt: Attempt, reply: Reply) -> Task:
         """Store a reply, whether it came on our connection or as a receipt."""
@@ -142,12 +129,13 @@ class Deliveries:
             flight.timer = later(left_s, self._hang_up_when_overdue, permit, watch)
 
     async def _fly(self, task: Task, attempt: Attempt, flight: Flight) -> None:
-        with self.open_tasks.watching(task) as watch:
+        async with AsyncExitStack() as held:
+            watch = held.enter_context(self.open_tasks.watching(task))
             if flight.storing:
                 await self._commit_eventually(watch, on.AttemptWithdrawn(attempt.permit))
                 return
             self._hang_up_when_overdue(attempt.permit, watch)
-            reply = await self._send(task, attempt)
+            reply = await self._send(task, attempt, self.answers.reading_on(held))
             flight.storing = True
             self._note_health(attempt, reply)
             if isinstance(reply, Acknowledged):
@@ -155,9 +143,9 @@ class Deliveries:
                 await watch.until(lambda task: task.open_attempt != attempt, patience)
             await self._commit_eventually(watch, await self._as_event(watch.task, attempt, reply))
 
-    async def _send(self, task: Task, attempt: Attempt) -> Reply:
+    async def _send(self, task: Task, attempt: Attempt, read_on: ReadOn | None) -> Reply:
         try:
-            address = await self._address(attempt.to.agent, attempt.to.url)
+            address = await self.contacts.address(attempt.to.agent, attempt.to.url)
         except CredentialUnusable as error:
             return on.NotDelivered(str(error))
         budget_s = (task.deadline_at(now()) - now()).total_seconds()
@@ -168,23 +156,11 @@ class Deliveries:
             attempt=attempt.number,
             address=address,
             budget_s=budget_s,
-            receipt_url=f"{self.public_url}/v1/tasks/{task.id}/receipts",
+            gateway_url=self.public_url,
+            read_on=read_on,
             receipt_token=lambda: receipt_tokens.issue(self.keyring.signing, task, attempt.number),
         )
         return await self._adapters[attempt.to.protocol].deliver(delivery)
-
-    async def _address(self, agent: str, url: str) -> Address:
-        registry = self.routes.registry
-        route = registry.agents.get(agent)
-        credential = {}
-        if route and route.credentials:
-            credential = await self.credentials.headers(agent, route.credentials)
-        return Address(
-            url=url,
-            ca_bundle=registry.details(agent).ca_bundle,
-            server_name=route.server_name if route else None,
-            credential=credential,
-        )
 
     def _note_health(self, attempt: Attempt, reply: Reply) -> None:
         sidelines, url = self.load.sidelines, attempt.to.url
@@ -199,32 +175,17 @@ class Deliveries:
     async def _as_event(self, task: Task, attempt: Attempt, reply: Reply) -> on.Event:
         if isinstance(reply, Acknowledged | Alive):
             return on.Heard(attempt.number, acknowledged=isinstance(reply, Acknowledged))
-        credentials = await self._credentials_of(attempt)
+        credentials = await self.contacts.secrets_of(attempt.to.agent)
         match reply:
             case Oversized():
                 outcome: on.Outcome = values.result_too_large()
-            case Answered(answer, size, status):
-                contract = self.routes.registry.contracts.get(attempt.to.contract)
-                outcome = await off_loop_if_large(
-                    size,
-                    lambda: values.vet_answer(answer, _result_rules(contract, credentials), status),
-                    or_schema=contract and contract.spec.output_schema,
-                )
+            case Answered():
+                outcome = await self.answers.vet(task, attempt, reply, credentials)
             case _:
                 outcome = reply
         elsewhere = isinstance(outcome, on.NotDelivered) and self.dispatcher.can_fail_over(task)
         outcome = values.scrub(outcome, credentials)
         return on.AttemptEnded(attempt.number, outcome, random.random(), elsewhere)
-
-    async def _credentials_of(self, attempt: Attempt) -> tuple[str, ...]:
-        route = self.routes.registry.agents.get(attempt.to.agent)
-        if route and route.credentials:
-            with suppress(CredentialUnusable):
-                headers = await self.credentials.headers(attempt.to.agent, route.credentials)
-                secrets = (value.rsplit(" ", 1)[-1] for value in headers.values())
-                # A shorter one would match text that is not it.
-                return tuple(secret for secret in secrets if len(secret) >= 8)
-        return ()
 
     async def _commit(self, task: Task, event: on.Event) -> Task:
         try:
@@ -246,11 +207,3 @@ class Deliveries:
             except StoreUnavailable:
                 await asyncio.sleep(random.uniform(0.2, 1))
         log.error("outcome_lost", task_id=watch.task.id, trace_id=watch.task.admission.trace_id)
-
-
-def _result_rules(contract: Contract | None, credentials: tuple[str, ...]) -> values.Rules:
-    """If the Capability has gone meanwhile, the result is still redacted and kept."""
-    if contract:
-        with suppress(InvalidSchema):
-            return values.Rules(contract.output_schema, contract.spec.sensitive_data, credentials)
-    return values.Rules(credentials=credentials)

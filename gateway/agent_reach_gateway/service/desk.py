@@ -1,23 +1,25 @@
 """What callers and agents do with a task that exists. Others' tasks do not exist for them."""
 
 import asyncio
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from agent_reach.wire import Answer, State
-from agent_reach_gateway.admission import idempotency, receipt_tokens
+from agent_reach_gateway.admission import receipt_tokens
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.admission.limits import Allowance, Turns
 from agent_reach_gateway.admission.parsing import Submission
 from agent_reach_gateway.admission.receipt_tokens import ReceiptClaim
 from agent_reach_gateway.lifecycle import events as on
-from agent_reach_gateway.lifecycle.attempts import bound_agent
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.outbound.delivery import Alive, Answered, Oversized, Reply
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import targets
+from agent_reach_gateway.service.background import now
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
@@ -25,6 +27,7 @@ from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.service.request import Request
 from agent_reach_gateway.store.interface import Position, Query, TaskStore, position
 
+_WAITING_FOR_A_PERSON = (State.AWAITING_APPROVAL, State.INPUT_REQUIRED)
 _READS_AT_ONCE = 16
 _MAX_PAGE_BYTES = 4 * 2**20
 
@@ -33,6 +36,14 @@ _MAX_PAGE_BYTES = 4 * 2**20
 class Page:
     tasks: list[Task]
     next: Position | None
+
+
+def _is_final(task: Task) -> bool:
+    return task.final
+
+
+def _has_handed_on(task: Task) -> bool:
+    return task.final and not task.proposals
 
 
 @dataclass(kw_only=True)
@@ -55,15 +66,37 @@ class Desk:
             raise _not_found(task_id)
         return task
 
-    async def wait(self, source: str, task: Task, seconds: float) -> Task:
-        """Until it is final, the time is up, or this replica stops."""
-        if task.final or seconds <= 0:
+    async def wait(
+        self,
+        caller: Caller,
+        task: Task,
+        seconds: float,
+        reached: Callable[[Task], bool] = _is_final,
+    ) -> Task:
+        """Or until the time is up, or this replica stops."""
+        if reached(task) or seconds <= 0:
             return task
-        with self.waits.hold(source), self.open_tasks.watching(task) as watch:
-            await watch.until(lambda task: task.final or self.closing, seconds)
+        holder = task.admission.source if caller.trusted else caller.source
+        with self.waits.hold(holder), self.open_tasks.watching(task) as watch:
+            await watch.until(lambda task: reached(task) or self.closing, seconds)
         if watch.deleted and not watch.task.final:
             raise _not_found(task.id)
         return watch.task
+
+    async def follow(self, caller: Caller, task: Task, seconds: float) -> Task:
+        """Through its follow-ups, to the first that is still open when the time is up. Else to
+        the first that did not succeed, or to the last."""
+        give_up_at, ends, ahead = time.monotonic() + seconds, [], [task]
+        while ahead:
+            task = await self.wait(
+                caller, ahead.pop(), give_up_at - time.monotonic(), _has_handed_on
+            )
+            if not _has_handed_on(task):
+                return task
+            found = await asyncio.gather(*map(self.open_tasks.fetch, reversed(task.follow_ups)))
+            ahead += (later := [each for each in found if each and caller.sees(each)])
+            ends += [] if later else [task]
+        return next((each for each in ends if each.state is not State.SUCCEEDED), ends[-1])
 
     def close(self) -> None:
         self.closing = True
@@ -72,7 +105,8 @@ class Desk:
     async def search(self, caller: Caller, query: Query, limit: int) -> Page:
         """Newest first."""
         assigned_to_caller = caller.agent is not None and query.agent == caller.agent
-        if not caller.has("admin") and not assigned_to_caller:
+        asks_for_the_inbox = caller.has("approver") and query.state in _WAITING_FOR_A_PERSON
+        if not (caller.has("admin") or assigned_to_caller or asks_for_the_inbox):
             if query.source not in (None, caller.source):
                 return Page([], None)
             query = replace(query, source=caller.source)
@@ -81,7 +115,7 @@ class Desk:
 
     async def cancel(self, caller: Caller, task_id: str) -> Task:
         task = await self._owned(caller, task_id, "cancel")
-        return await self._commit(task, on.Cancelled(f"Cancelled by {caller.source}."))
+        return await self.commit(task, on.Cancelled(f"Cancelled by {caller.source}."))
 
     async def assign(
         self, caller: Caller, task_id: str, capability: str | None, agent: str | None
@@ -104,10 +138,13 @@ class Desk:
                 lineage=held.lineage,
                 route=replace(route, candidates=held.route.candidates),
                 derived=True,
-                was_redacted=shortlisted and bool(held.redactions),
+                session=held.session,
+                # A payload that was made from the query has met no schema yet.
+                was_redacted=shortlisted
+                and bool(set(held.redactions) - {"/query", "/payload/query"}),
             )
             new = (await admitter.admit(request, task.id)).admission
-            task = await self._commit(
+            task = await self.commit(
                 task, on.Assigned(new.route or route, new.policy, new.deadline)
             )
         given = task.admission.route
@@ -119,29 +156,14 @@ class Desk:
             raise Refusal("state_conflict", message, task_id=task.id)
         return task
 
-    async def discard(self, caller: Caller, task_id: str) -> Task:
-        return await self._commit(await self._final(caller, task_id, "discard"), on.Discarded())
-
-    async def replay_callback(self, caller: Caller, task_id: str) -> Task:
-        task = await self._final(caller, task_id, "replay")
-        if task.callback is None:
-            message = "The task has no reply_to. Replay it without callback_only."
-            raise Refusal("state_conflict", message, task_id=task.id)
-        return await self._commit(task, on.CallbackReplayed())
-
-    async def replay(self, caller: Caller, task_id: str, *, force: bool) -> Task:
-        """Gives the new task. Its name comes from the old one's, so there is only ever one."""
-        task = await self._final(caller, task_id, "replay")
-        new_id = idempotency.derived_name(task.stored.uid, "replay")
-        again = await self.open_tasks.fetch(new_id)
-        if again is None:
-            _check_replay(task, force)
-            again = await self.intake.store(await self._admit_again(task, new_id))
-        await self._commit(task, on.Replayed(new_id))
-        return again
-
-    async def check_receipt_token(self, token: str | None, task_id: str) -> ReceiptClaim:
-        return await receipt_tokens.verify(self.keyring, token, task_id)
+    async def check_receipt_token(self, token: str | None, task_id: str | None) -> ReceiptClaim:
+        claim = await receipt_tokens.verify(self.keyring, token, task_id)
+        if now() >= claim.expires_at:
+            task = await self.open_tasks.fetch(claim.task_id)
+            moved = task.deadline_at(now()) - task.admission.deadline if task else timedelta(0)
+            if now() >= claim.expires_at + moved:
+                raise receipt_tokens.refusal()
+        return claim
 
     async def report(self, claim: ReceiptClaim, answer: Answer, size: int) -> Task:
         reply = Alive() if answer.state == "running" else Answered(answer, size)
@@ -152,10 +174,12 @@ class Desk:
         return await self._conclude(claim, Oversized())
 
     async def _conclude(self, claim: ReceiptClaim, reply: Reply) -> Task:
-        async with self.turns.take(claim.uid):
+        async with self.turns.take(claim.holder):
             task = await self.open_tasks.fetch(claim.task_id)
             attempt = task.attempt(claim.attempt) if task else None
             if task is None or attempt is None or task.stored.uid != claim.uid:
+                raise _not_found(claim.task_id)
+            if not task.is_held_by(attempt.to.agent):
                 raise _not_found(claim.task_id)
             with _deletion_as_not_found(task):
                 return await self.deliveries.conclude(task, attempt, reply)
@@ -167,38 +191,7 @@ class Desk:
             raise Refusal("forbidden", message, task_id=task.id)
         return task
 
-    async def _final(self, caller: Caller, task_id: str, action: str) -> Task:
-        task = await self.get(caller, task_id)
-        if not task.final:
-            message = f"The task is still {task.state}. To {action} it, wait or cancel it first."
-            raise Refusal("state_conflict", message, task_id=task.id)
-        return task
-
-    async def _admit_again(self, task: Task, new_id: str) -> Task:
-        old = task.admission
-        # The limits that it took from the clock and from its parent are spent.
-        fresh = {"expires_at": None, "parent_id": None, "trace_id": old.trace_id}
-        submission = Submission(old.envelope.model_copy(update=fresh), task.payload)
-        request = Request(
-            submission=submission,
-            source=old.source,
-            route=None if task.mode == "held" else old.route,
-            derived=True,
-            was_redacted=bool(old.redactions),
-        )
-        again = await self.intake.admitter.admit(request, new_id)
-        admission = replace(
-            again.admission,
-            delivered_key=old.delivered_key,
-            redactions=old.redactions or again.admission.redactions,
-            replay_of=task.id,
-            callback_of=old.callback_of,
-        )
-        bound = bound_agent(task)
-        only_agent = bound if bound in self.intake.admitter.routes.registry.agents else None
-        return replace(again, admission=admission, only_agent=only_agent)
-
-    async def _commit(self, task: Task, event: on.Event) -> Task:
+    async def commit(self, task: Task, event: on.Event) -> Task:
         with _deletion_as_not_found(task):
             return await self.ledger.commit(task, event)
 
@@ -217,25 +210,6 @@ class Desk:
                     tasks.append(task)
                     size += task.stored.size
         return Page(tasks, places[read - 1] if read < len(places) else None)
-
-
-def _check_replay(task: Task, force: bool) -> None:
-    if task.replayed_as:
-        message = f"It was replayed as {task.replayed_as} already. Submit a new task."
-        raise Refusal("state_conflict", message, task_id=task.id)
-    if task.admission.route is None:
-        message = "It never passed admission. Mend its manifest, and apply it under a new name."
-        raise Refusal("state_conflict", message, task_id=task.id)
-    if task.effect != "none" and not force:
-        lost_callback = task.callback is not None and task.callback.state == "failed"
-        raise Refusal(
-            "force_required",
-            f"Its effect is {task.effect}, so a replay may do the work twice. Check with the "
-            'agent, then send {"force": true}.'
-            + (' To repeat just the callback, send {"callback_only": true}.' * lost_callback),
-            field="force",
-            task_id=task.id,
-        )
 
 
 def _not_found(task_id: str) -> Refusal:

@@ -60,7 +60,7 @@ class Dispatcher:
 
     def check_room(self, task: Task) -> None:
         """Whether a new task would be let into its queue just now."""
-        if task.mode == "one":
+        if task.is_deliverable:
             self.check_queue(task, self.next_move(task, may_send=False))
 
     def check_queue(self, task: Task, move: AttemptOpened | Queued | None) -> None:

@@ -16,12 +16,12 @@ from agent_reach_gateway.lifecycle.gather import verdict
 from agent_reach_gateway.lifecycle.machine import apply
 from agent_reach_gateway.lifecycle.task import Attempt, Task
 from agent_reach_gateway.refusal import Refusal
-from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.background import now, off_loop_if_large
 from agent_reach_gateway.service.broadcast import Branches
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.drafts import Drafts
-from agent_reach_gateway.service.effects import Effects
+from agent_reach_gateway.service.effects import Effects, Step
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.membership import Membership
@@ -61,7 +61,7 @@ class Driver:
     def __init__(self, shop: Workshop, watch: Watch) -> None:
         self._shop = shop
         self._watch = watch
-        self._parent: Watch | None = None
+        self._relatives: dict[str, Watch] = {}
         self._branches: Branches | None = None
         self._cleanup = ExitStack()
         self._started = time.monotonic()
@@ -82,7 +82,7 @@ class Driver:
             log.info("task_deleted", task_id=task.id, trace_id=task.admission.trace_id)
             task = apply(task, on.Cancelled("The Task was deleted."), now())
         self._use_permit(task, send=False)
-        if task.final:
+        if task.over:
             shop.deliveries.wind_down(task)
         if watch.deleted:
             await shop.effects.send_notices(task)
@@ -92,6 +92,8 @@ class Driver:
             return await self._step(task)
         except StoreRefused:
             return now() + AFTER_A_REFUSAL
+        except Refusal as refusal:
+            return now() + timedelta(seconds=refusal.retry_after)
         except (StoreUnavailable, TaskDeleted):
             return now() + _SOON * random.uniform(1, 2)
         except Exception:
@@ -101,27 +103,28 @@ class Driver:
 
     async def _step(self, task: Task) -> datetime | None:
         shop = self._shop
-        sendable = not task.final and shop.members.holds_lease
+        sendable = not task.over and shop.members.holds_lease
         self._use_permit(task, send=sendable and now() < clock.last_moment_to_send(task))
         flights = [flight for flight in map(shop.deliveries.flight, task.attempts) if flight]
         if any(flight.storing for flight in flights):
             return None
-        if shop.members.draining and (task.final or not flights):
+        if shop.members.draining and (task.over or not flights):
             return await self._commit(on.Released(shop.members.identity))
-        if task.final:
-            return await self._carry_out_effects(task)
-        if task.recreated:
+        if task.over:
+            return await self._take(await self._wind_up(task))
+        if task.recreated or task.admission.refusal:
             return await self._commit(on.Published())  # Any event ends it.
         if task.stored.draft is not None:
             decided = await shop.drafts.admit(task, known_for_s=time.monotonic() - self._started)
             return None if decided else now() + _SOON
         if now() >= clock.expiry(task):
-            if task.mode == "broadcast":
+            if task.mode == "broadcast" and not task.question:
                 return await self._gather(task, overdue=True)
             return await self._commit(on.Expired())
         if reason := await self._why_orphaned(task):
             return await self._commit(on.Cancelled(reason))
-        if (held_up := shop.pauses.below(task.id)) != (task.paused_at is not None):
+        held_up = shop.pauses.below(task.id)
+        if not task.question and held_up != (task.paused_at is not None):
             return await self._commit(on.ClockSet(running=not held_up))
         due = await self._advance(task)
         if not self._watch.task.stored.published:
@@ -133,6 +136,11 @@ class Driver:
     async def _advance(self, task: Task) -> datetime | None:
         if task.mode == "held":
             return None
+        if task.question:
+            able = self._shop.members.holds_lease
+            return await self._take(
+                await self._shop.effects.notify_approvers(task) if able else None
+            )
         if task.mode == "broadcast":
             return await self._gather(task, overdue=False)
         attempt = task.open_attempt
@@ -145,7 +153,10 @@ class Driver:
         branches = await self._branches.survey(task)
         all_made = all(each.task or each.fault for each in branches)
         rules = task.admission.envelope.gather or Gather()
-        if gathered := verdict(rules, branches, overdue=overdue):
+        size = sum(len(each.result or "") for each in branches)
+        if gathered := await off_loop_if_large(
+            size, lambda: verdict(rules, branches, overdue=overdue)
+        ):
             return await self._commit(gathered)
         if all_made and not task.branched:
             return await self._commit(on.Branched())
@@ -197,33 +208,55 @@ class Driver:
         parent_id = task.admission.lineage.parent_id
         if parent_id is None or task.admission.envelope.detached:
             return None
-        open_tasks = self._shop.open_tasks
-        if self._parent is None:
-            parent = open_tasks.get(parent_id) or await open_tasks.fetch(parent_id)
-            if parent:
-                watching = open_tasks.watching(parent, self._watch.wake)
-                self._parent = self._cleanup.enter_context(watching)
-        if self._parent is None or self._parent.deleted:
+        parent = await self._relative(parent_id)
+        if parent is None or parent.deleted:
             return f"Its parent {parent_id} was deleted."
-        if self._parent.task.final:
+        if parent.task.over:
             return (
-                f"Its parent {parent_id} ended as {self._parent.task.state}. "
+                f"Its parent {parent_id} ended as {parent.task.ending or parent.task.state}. "
                 "A task with detached set outlives its parent."
             )
         return None
 
-    async def _carry_out_effects(self, task: Task) -> datetime | None:
+    async def _relative(self, task_id: str) -> Watch | None:
+        """Its changes wake us from now on."""
+        open_tasks = self._shop.open_tasks
+        if task_id not in self._relatives:
+            if (task := open_tasks.get(task_id) or await open_tasks.fetch(task_id)) is None:
+                return None
+            watching = open_tasks.watching(task, self._watch.wake)
+            self._relatives[task_id] = self._cleanup.enter_context(watching)
+        return self._relatives[task_id]
+
+    async def _wind_up(self, task: Task) -> Step:
         shop = self._shop
         shop.deliveries.wind_down(task)
         if not shop.members.holds_lease:
             return None
         if task.notices:
-            await shop.effects.send_notices(task)
-            return await self._commit(on.NoticesSent(task.notices))
-        assert task.callback is not None
-        if task.callback.not_before and now() < task.callback.not_before:
-            return task.callback.not_before
-        return await self._commit(await shop.effects.call_back(task, task.callback))
+            return await shop.effects.send_notices(task)
+        return await (shop.effects.after_the_end(task) if task.final else self._compensate(task))
+
+    async def _compensate(self, task: Task) -> Step:
+        if task.compensation is None:
+            try:
+                return on.CompensationMade(
+                    (await self._shop.effects.offspring.compensation(task)).id
+                )
+            except Refusal as refusal:
+                if refusal.passing:
+                    raise
+                return on.CompensationEnded(refusal.message)
+        child = await self._relative(task.compensation)
+        if child and child.task.final:
+            error = child.task.error
+            return on.CompensationEnded(f"task {child.task.id}: {error.message}" if error else None)
+        if child is None or child.deleted:
+            return on.CompensationEnded(f"task {task.compensation} was deleted.")
+        return None
+
+    async def _take(self, step: Step) -> datetime | None:
+        return step if step is None or isinstance(step, datetime) else await self._commit(step)
 
     async def _commit(self, event: on.Event) -> datetime:
         """A change wakes the driver at once. The time is for an event that changed nothing."""

@@ -1,90 +1,108 @@
-"""What is left to do once a task is final: telling agents to stop, and the callback."""
+"""What a task owes to others: notifications while it waits, and more once it is over."""
 
 import asyncio
 import random
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
-from agent_reach.wire import Envelope
-from agent_reach_gateway.admission import idempotency
 from agent_reach_gateway.admission.keyring import Keyring
-from agent_reach_gateway.admission.parsing import Submission
-from agent_reach_gateway.lifecycle.events import CallbackFailed, CalledBack
+from agent_reach_gateway.lifecycle import events as on
 from agent_reach_gateway.lifecycle.receipt import receipt_json
 from agent_reach_gateway.lifecycle.task import Callback, Task
 from agent_reach_gateway.outbound.webhooks import Undelivered, Webhooks
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.service.admitter import goes_to_an_agent
-from agent_reach_gateway.service.deliveries import Deliveries
-from agent_reach_gateway.service.intake import Intake
-from agent_reach_gateway.service.request import Request
+from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.contacts import Contacts
+from agent_reach_gateway.service.offspring import Offspring
+from agent_reach_gateway.service.sessions import Sessions
 
 _NOTICE_PAUSES_S = (0, 0.5, 1.5)
 _LONGEST_WAIT = timedelta(minutes=5)
 _MAX_ERROR = 500
 
+Step = on.Event | datetime | None
+"""What was done, or when to look again. None waits for a change."""
+
 
 @dataclass(kw_only=True)
 class Effects:
-    deliveries: Deliveries
-    intake: Intake
+    contacts: Contacts
+    offspring: Offspring
+    sessions: Sessions
     webhooks: Webhooks
     keyring: Keyring
     callback_attempts: int
 
-    async def send_notices(self, task: Task) -> None:
-        """Best effort: an agent also learns of the end from the answer to its next receipt."""
-        await asyncio.gather(*(self._notify(task, number) for number in task.notices))
+    async def after_the_end(self, task: Task) -> Step:
+        """The session comes first, as the follow-ups read it. Raises a Refusal that may pass."""
+        if task.owes_session:
+            history = await self.sessions.record(task)
+            # Not after a summary: one that keeps failing would be tried without end.
+            if task.admission.session and task.admission.session.is_a_turn:
+                await self.offspring.summary(task, history)
+            return on.SessionWritten()
+        if task.proposals:
+            for proposal in task.proposals:
+                await self.offspring.follow_up(task, proposal)
+            return on.FollowedUp()
+        assert task.callback is not None
+        return _not_yet(task.callback) or await self._call_back(task, task.callback)
 
-    async def call_back(self, task: Task, callback: Callback) -> CalledBack | CallbackFailed:
+    async def notify_approvers(self, task: Task) -> Step:
+        notification = task.question.notification if task.question else None
+        if notification is None or notification.state != "pending":
+            return None
+        if later := _not_yet(notification):
+            return later
+        failure = await self.webhooks.post(
+            task.admission.policy.approval.notify or "",
+            receipt_json(task),
+            message_id=f"msg_{task.admission.nonce}_{task.turn}",
+            secrets=self.keyring.signing.webhook_secrets(f"capability:{task.capability}"),
+            declared=True,
+        )
+        return on.NotificationTried(task.turn, self._outcome(notification, failure))
+
+    async def send_notices(self, task: Task) -> on.NoticesSent:
+        """Best effort: an agent also learns of the end from the answer to its next receipt."""
+        await asyncio.gather(*(self._tell_to_stop(task, number) for number in task.notices))
+        return on.NoticesSent(task.notices)
+
+    async def _call_back(self, task: Task, callback: Callback) -> on.CalledBack | on.CallbackFailed:
         reply_to = task.admission.envelope.reply_to or ""
         if goes_to_an_agent(reply_to):
             try:
-                return CalledBack((await self._hand_to_agent(task, reply_to)).id)
+                return on.CalledBack((await self.offspring.callback(task)).id)
             except Refusal as refusal:
-                failure = Undelivered(refusal.message, for_good=not refusal.passing)
-        elif undelivered := await self.webhooks.post(
+                return self._outcome(callback, Undelivered(refusal.message, not refusal.passing))
+        failure = await self.webhooks.post(
             reply_to,
             receipt_json(task),
             message_id=f"msg_{task.admission.nonce}",
             secrets=self.keyring.signing.webhook_secrets(task.admission.source),
-        ):
-            failure = undelivered
-        else:
-            return CalledBack()
+        )
+        return self._outcome(callback, failure)
+
+    def _outcome(
+        self, callback: Callback, failure: Undelivered | None
+    ) -> on.CalledBack | on.CallbackFailed:
+        if failure is None:
+            return on.CalledBack()
         attempt, error = callback.attempts + 1, failure.reason[:_MAX_ERROR]
         if failure.for_good or attempt >= self.callback_attempts:
-            return CallbackFailed(attempt, error, None)
+            return on.CallbackFailed(attempt, error, None)
         wait = failure.retry_after or timedelta(
             seconds=2**callback.attempts * random.uniform(1, 1.2)
         )
-        return CallbackFailed(attempt, error, min(wait, _LONGEST_WAIT))
+        return on.CallbackFailed(attempt, error, min(wait, _LONGEST_WAIT))
 
-    async def _notify(self, task: Task, number: int) -> None:
+    async def _tell_to_stop(self, task: Task, number: int) -> None:
         for pause in _NOTICE_PAUSES_S:
             await asyncio.sleep(pause)
-            if await self.deliveries.tell_to_stop(task, task.attempts[number - 1]):
+            if await self.contacts.tell_to_stop(task, task.attempts[number - 1]):
                 return
 
-    async def _hand_to_agent(self, task: Task, target: str) -> Task:
-        """A task of its own, whose name makes a second try find the first."""
-        task_id = idempotency.derived_name(task.stored.uid, "callback")
-        if made := await self.intake.open_tasks.fetch(task_id):
-            return made
-        admission = task.admission
-        envelope = Envelope(
-            target=target,
-            capability=admission.envelope.reply_capability,
-            payload=None,
-            priority=admission.envelope.priority,
-            trace_id=admission.trace_id,
-        )
-        submission = Submission(envelope, receipt_json(task))
-        request = Request(submission=submission, source=admission.source, derived=True)
-        reply = await self.intake.admitter.admit(request, task_id)
-        marked = replace(
-            reply.admission,
-            callback_of=task.id,
-            delivered_key=idempotency.delivered_key(admission.source, task_id),
-        )
-        return await self.intake.store(replace(reply, admission=marked), reserved=True)
+
+def _not_yet(callback: Callback) -> datetime | None:
+    return callback.not_before if callback.not_before and now() < callback.not_before else None

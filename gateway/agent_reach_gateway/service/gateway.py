@@ -14,6 +14,7 @@ from agent_reach_gateway.admission.budget import Budget
 from agent_reach_gateway.admission.identity import ANYONE, Caller
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.admission.limits import Allowance, Rate, Turns
+from agent_reach_gateway.lifecycle.history import Limits
 from agent_reach_gateway.outbound.credentials import CredentialSource
 from agent_reach_gateway.outbound.egress import EgressPolicy
 from agent_reach_gateway.outbound.transport import open_session
@@ -21,11 +22,16 @@ from agent_reach_gateway.outbound.webhooks import Webhooks
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing.feed import RouteFeed
 from agent_reach_gateway.service.admitter import Admitter
+from agent_reach_gateway.service.answers import Answers
 from agent_reach_gateway.service.background import Background
 from agent_reach_gateway.service.capacity import Capacity
+from agent_reach_gateway.service.contacts import Contacts
+from agent_reach_gateway.service.dead_letters import DeadLetters
+from agent_reach_gateway.service.decisions import Decisions
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.desk import Desk
 from agent_reach_gateway.service.dispatch import Dispatcher
+from agent_reach_gateway.service.documents import Documents
 from agent_reach_gateway.service.drafts import Drafts
 from agent_reach_gateway.service.driver import Workshop
 from agent_reach_gateway.service.effects import Effects
@@ -35,16 +41,26 @@ from agent_reach_gateway.service.ledger import Ledger
 from agent_reach_gateway.service.load import Load
 from agent_reach_gateway.service.meaning import Meaning
 from agent_reach_gateway.service.membership import Membership
+from agent_reach_gateway.service.offspring import Offspring
 from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.service.pauses import Pauses
 from agent_reach_gateway.service.permits import Permits
 from agent_reach_gateway.service.planner import Planner
+from agent_reach_gateway.service.proposals import Proposals
+from agent_reach_gateway.service.readers import Warrants
 from agent_reach_gateway.service.runner import Runner
+from agent_reach_gateway.service.sessions import Sessions
+from agent_reach_gateway.service.shelf import Shelf
+from agent_reach_gateway.service.uploads import Uploads
 from agent_reach_gateway.settings import GatewaySettings
+from agent_reach_gateway.store.gate import Gate
 from agent_reach_gateway.store.interface import TaskStore
 from agent_reach_gateway.store.kubernetes import KubernetesStore
+from agent_reach_gateway.store.kubernetes_contexts import KubernetesContexts
+from agent_reach_gateway.store.objects import Objects
 
 _BODY_BYTES_AT_ONCE = 32 * 2**20
+_TRANSFERS_AT_ONCE = 16
 
 log = structlog.get_logger()
 
@@ -57,7 +73,8 @@ class Gateway:
         session: aiohttp.ClientSession,
         webhooks: Webhooks,
     ) -> None:
-        store: TaskStore = KubernetesStore(kube)
+        gate = Gate()
+        store: TaskStore = KubernetesStore(kube, gate)
         self.settings = settings
         self.base_url = settings.base_url
         self.routes = RouteFeed(kube)
@@ -74,22 +91,31 @@ class Gateway:
 
         ledger, permits = Ledger(store, self._open_tasks), Permits()
         turns = Turns(per_caller=32, patience_s=10)
+        self._shelf = Shelf(
+            KubernetesContexts(kube, gate), _objects(settings), self._capacity, self._members
+        )
+        self._share_contexts(Warrants(open_tasks=self._open_tasks, ledger=ledger), turns)
+        contacts = Contacts(session, CredentialSource(kube), self.routes)
+        self._meaning = Meaning(settings.semantic_options, self.routes, self.load, contacts)
+        planner = Planner(routes=self.routes, open_tasks=self._open_tasks, meaning=self._meaning)
+        self.answers = Answers(
+            routes=self.routes, uploads=self.uploads, proposals=Proposals(planner=planner)
+        )
         dispatcher = Dispatcher(self.routes, self._members, self.load, permits)
         deliveries = Deliveries(
             session=session,
-            credentials=CredentialSource(kube),
+            contacts=contacts,
             keyring=self._keyring,
-            routes=self.routes,
             open_tasks=self._open_tasks,
             ledger=ledger,
             dispatcher=dispatcher,
             load=self.load,
+            answers=self.answers,
             background=self._background,
             public_url=self.base_url,
         )
-        self._meaning = Meaning(settings.semantic_options, self.routes, self.load, deliveries)
-        planner = Planner(routes=self.routes, open_tasks=self._open_tasks, meaning=self._meaning)
         admitter = Admitter(
+            documents=self.documents,
             planner=planner,
             hold_timeout=settings.hold_timeout,
             routes=self.routes,
@@ -123,9 +149,12 @@ class Gateway:
             listings=Turns(per_caller=2, patience_s=10),
             waits=Allowance("requests are waiting for a receipt", settings.max_waits),
         )
+        self.decisions = Decisions(desk=self.desk, routes=self.routes)
+        self.dead_letters = DeadLetters(desk=self.desk, intake=self.intake)
         effects = Effects(
-            deliveries=deliveries,
-            intake=self.intake,
+            contacts=contacts,
+            offspring=Offspring(intake=self.intake, limits=self.sessions.limits),
+            sessions=self.sessions,
             webhooks=webhooks,
             keyring=self._keyring,
             callback_attempts=settings.callback_attempts,
@@ -163,6 +192,29 @@ class Gateway:
         }
         self._started = False
 
+    def _share_contexts(self, warrants: Warrants, turns: Turns) -> None:
+        settings, shelf = self.settings, self._shelf
+        self.transfers = Allowance("large documents are under way", _TRANSFERS_AT_ONCE)
+        self.documents = Documents(shelf=shelf, warrants=warrants, turns=turns)
+        self.uploads = Uploads(
+            shelf=shelf,
+            warrants=warrants,
+            bodies=self.bodies,
+            transfers=self.transfers,
+            ttl=settings.context_ttl,
+            max_bytes=settings.max_document_bytes,
+        )
+        self.sessions = Sessions(
+            shelf=shelf,
+            open_tasks=self._open_tasks,
+            warrants=warrants,
+            turns=turns,
+            limits=Limits(
+                settings.session_max_turns, settings.session_max_tokens, settings.session_summarizer
+            ),
+            ttl=settings.context_ttl,
+        )
+
     async def identify(self, token: str | None) -> Caller:
         if self.settings.auth == "none":
             return ANYONE
@@ -190,7 +242,13 @@ class Gateway:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._meaning.matcher.run())
-                for part in (self.routes, self._keyring, self._open_tasks, self._capacity):
+                for part in (
+                    self.routes,
+                    self._keyring,
+                    self._open_tasks,
+                    self._capacity,
+                    self._shelf,
+                ):
                     group.create_task(part.run())
                 # A Lease invites work, so it is taken only when we could do some.
                 for part in (self.routes, self._keyring, self._open_tasks):
@@ -212,11 +270,17 @@ class Gateway:
                 await self._runner.until_idle()
 
 
+def _objects(settings: GatewaySettings) -> Objects | None:
+    if settings.object_store is None:
+        return None
+    return Objects(settings.object_store, settings.object_store_endpoint, settings.namespace)
+
+
 @asynccontextmanager
 async def open_gateway(settings: GatewaySettings, kube: Kube) -> AsyncIterator[Gateway]:
-    webhooks = Webhooks(EgressPolicy.parse(settings.egress_allow))
-    try:
-        async with open_session() as session:
+    async with open_session() as session:
+        webhooks = Webhooks(EgressPolicy.parse(settings.egress_allow), session)
+        try:
             yield Gateway(settings, kube, session, webhooks)
-    finally:
-        await webhooks.close()
+        finally:
+            await webhooks.close()

@@ -74,7 +74,9 @@ class Intake:
         self, task: Task, parent: Task | None = None, *, reserved: bool = False
     ) -> Task:
         """Gives the Task that has the name, which may be an earlier one."""
-        async with self.capacity.room_for(task, reserved=reserved):
+        async with self.capacity.room_for(
+            task.admission.source, len(task.payload.encode()), reserved=reserved
+        ):
             if parent and not reserved:
                 # First, or each refusal would leave the parent with a child that never was.
                 self.dispatcher.check_room(task)
@@ -82,7 +84,7 @@ class Intake:
             # With no owner it is adopted by a replica that can deliver.
             able = self.members.takes_work
             task = replace(task, owner=self.members.identity if able else None)
-            if task.mode != "one":
+            if not task.is_deliverable:
                 return await self._create(task)
             move = self.dispatcher.next_move(task, may_send=able and self.deliveries.has_room)
             if not reserved:

@@ -20,7 +20,7 @@ from agent_reach_gateway.routing.semantic.matcher import (
     Ranking,
     SemanticOptions,
 )
-from agent_reach_gateway.service.deliveries import Deliveries
+from agent_reach_gateway.service.contacts import Contacts
 from agent_reach_gateway.service.load import Load
 from agent_reach_gateway.service.payloads import refusals_by
 from agent_reach_gateway.service.request import Request
@@ -51,13 +51,13 @@ class Reading:
 
 class Meaning:
     def __init__(
-        self, options: SemanticOptions, routes: RouteFeed, load: Load, deliveries: Deliveries
+        self, options: SemanticOptions, routes: RouteFeed, load: Load, contacts: Contacts
     ) -> None:
         self.matcher = Matcher(options)
         self._weighs_load = options.load_weight > 0
         self._routes = routes
         self._load = load
-        self._deliveries = deliveries
+        self._contacts = contacts
         self._sifted = LRUCache[Demand, tuple[Offers, Sequence[Excluded]]](maxsize=32)
         routes.on_change.append(self._table_changed)
 
@@ -82,7 +82,7 @@ class Meaning:
 
     async def first_to_accept(self, request: Request, reading: Reading) -> Offering | None:
         async def ask(offer: Offering) -> Offering | None:
-            return offer if await self._deliveries.ask(offer, _query(request)) else None
+            return offer if await self._contacts.ask(offer, _query(request)) else None
 
         asks = [
             asyncio.create_task(ask(offer))

@@ -1,6 +1,5 @@
 """Holds a payload against contracts, off the event loop."""
 
-import asyncio
 import time
 from collections.abc import Iterable
 
@@ -9,6 +8,7 @@ from agent_reach.schemas import InvalidSchema
 from agent_reach_gateway.admission import values
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing.registry import Contract
+from agent_reach_gateway.service.background import off_loop
 
 # A single check has a budget of its own. This bounds a request that meets very many schemas.
 _BUDGET_S = 5.0
@@ -17,7 +17,7 @@ _BUDGET_S = 5.0
 async def refusals_by(contracts: Iterable[Contract], payload: str) -> dict[Contract, Refusal]:
     """For each contract whose inputSchema the payload fails."""
     strict = [contract for contract in contracts if contract.spec.input_schema]
-    return await asyncio.to_thread(_check, strict, payload) if strict else {}
+    return await off_loop(lambda: _check(strict, payload)) if strict else {}
 
 
 def _check(contracts: list[Contract], payload: str) -> dict[Contract, Refusal]:

@@ -19,6 +19,7 @@ from agent_reach_gateway.service.request import Request
 from agent_reach_gateway.store.interface import Query
 
 _SESSION_TASKS_READ = 3
+_SAFEGUARDS = "sensitiveData, approval or compensation"
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,21 @@ class Planner:
         route = replace(route, session_agent=await self._session_agent(request, route, sifted))
         offers = choice.drawn(sifted.offers, as_task(request, route))
         lead = next((offer.contract for offer in offers if offer.urls), accepting[0])
-        # The payload is redacted once, so it may fail over only to a version that does the same.
-        alike = [each for each in accepting if each.spec.sensitive_data == lead.spec.sensitive_data]
+        alike = [each for each in accepting if _safeguards(each) == _safeguards(lead)]
         route = replace(route, versions=tuple(each.version for each in alike))
-        plan = Plan(
-            route, lead, [offer for offer in offers if offer.contract in alike], sifted.excluded
-        )
+        unlike = [
+            Excluded(offer, f"its {_SAFEGUARDS} differ from those of {lead.versioned_id}")
+            for offer in offers
+            if offer.contract not in alike
+        ]
+        kept = [offer for offer in offers if offer.contract in alike]
+        plan = Plan(route, lead, kept, [*sifted.excluded, *unlike])
+        if unlike and route.mode == "broadcast":
+            message = (
+                f"The versions of {lead.id} differ in their {_SAFEGUARDS}, so one broadcast cannot "
+                "reach them all. Name a version with @vN."
+            )
+            return replace(plan, refusal=Refusal("request_invalid", message, field="target"))
         return _with_branches(plan, request) if route.mode == "broadcast" else plan
 
     async def _by_meaning(self, request: Request) -> Route:
@@ -118,6 +128,11 @@ class Planner:
             if task and task.attempts:
                 return task.agent
         return None
+
+
+def _safeguards(contract: Contract) -> object:
+    """They are applied once, so a task may fail over only to a version that has the same."""
+    return contract.spec.sensitive_data, contract.spec.approval, contract.spec.compensation
 
 
 def as_task(request: Request, route: Route) -> Task:

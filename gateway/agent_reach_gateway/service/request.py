@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agent_reach.wire import Envelope
 from agent_reach_gateway.admission.parsing import Submission
-from agent_reach_gateway.lifecycle.task import Lineage, Route, Task
+from agent_reach_gateway.lifecycle.task import Lineage, Route, SessionPart, Task
 from agent_reach_gateway.routing.eligibility import Demand
 
 
@@ -22,6 +22,10 @@ class Request:
     """The gateway makes it from another task, so it needs no idempotency key of its own."""
     was_redacted: bool = False
     """It passed its schema before redaction, and might not pass it after."""
+    approved: bool = False
+    """It is a branch of a broadcast, which is approved as a whole."""
+    session: SessionPart | None = None
+    """In place of a turn in the session of its source, or of its parent."""
 
     @property
     def envelope(self) -> Envelope:
@@ -30,3 +34,12 @@ class Request:
     @property
     def demand(self) -> Demand:
         return Demand.of(self.source, self.envelope, self.lineage)
+
+    @property
+    def session_part(self) -> SessionPart | None:
+        session_id, above = self.envelope.session_id, self.parent and self.parent.admission
+        if self.session or session_id is None:
+            return self.session
+        if above and above.session and above.envelope.session_id == session_id:
+            return SessionPart(owner=above.session.owner)
+        return SessionPart(owner=self.source)

@@ -120,5 +120,5 @@ class Runner:
         open_tasks = self._shop.open_tasks
         with suppress(StoreUnavailable):
             for task in open_tasks.all():
-                if not task.final and now() - task.deadline > _OVERDUE:
+                if not task.over and now() - task.deadline > _OVERDUE:
                     await open_tasks.fetch(task.id)

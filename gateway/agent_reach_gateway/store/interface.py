@@ -1,4 +1,4 @@
-"""What the gateway asks of a task store."""
+"""What the gateway asks of a store."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Protocol
 
 from agent_reach.kube.follow import Changed, Left, Listed
+from agent_reach.resources.context import Header
 from agent_reach.usage import UsageReport
 from agent_reach.wire import State
 from agent_reach_gateway.lifecycle.task import Task
@@ -106,3 +107,28 @@ class TaskStore(Protocol):
 
     def usage(self) -> AsyncIterator[UsageReport]:
         """What settled tasks take up, whenever that is reported."""
+
+
+@dataclass(frozen=True)
+class StoredContext:
+    header: Header
+    content: bytes | None
+    """None if it is in the object store."""
+
+
+class ContextStore(Protocol):
+    """Documents and sessions. Every method may raise StoreUnavailable."""
+
+    async def write(self, header: Header, content: bytes | None) -> Header:
+        """Replaces the copy at `header.version`, or creates the first. Raises Stale."""
+
+    async def header(self, name: str) -> Header | None:
+        """A consistent read, as is the next."""
+
+    async def read(self, name: str) -> StoredContext | None: ...
+
+    async def delete(self, header: Header) -> None:
+        """Raises Stale if it has changed."""
+
+    def headers(self) -> AsyncIterator[Listed[Header] | Changed[Header] | Left[Header]]:
+        """All of them, and then each change, for ever."""

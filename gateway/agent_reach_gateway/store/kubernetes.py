@@ -1,9 +1,7 @@
 """Tasks as custom resources on the API server."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
 
@@ -17,30 +15,24 @@ from agent_reach.kube.follow import Listed, follow, snapshots
 from agent_reach.resources.base import DNS_NAME
 from agent_reach_gateway.lifecycle.task import Stored, Task
 from agent_reach_gateway.store import resource
+from agent_reach_gateway.store.gate import Gate
 from agent_reach_gateway.store.interface import (
     Change,
     NameTaken,
     Position,
     Query,
     Stale,
-    StoreRefused,
     StoreUnavailable,
-    TaskTooLarge,
-    WriteUncertain,
 )
 from agent_reach_gateway.store.record import UnreadableRecord, write_record
-
-# More at once would only queue inside the API server, at the cost of its other clients.
-_MAX_REQUESTS = 64
-_MAX_QUEUEING_S = 20
 
 log = structlog.get_logger()
 
 
 class KubernetesStore:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, gate: Gate) -> None:
         self._kube = kube
-        self._requests = asyncio.Semaphore(_MAX_REQUESTS)
+        self._request = gate.request
         self._newest_version = 0
 
     async def create(self, task: Task) -> Task:
@@ -148,23 +140,3 @@ class KubernetesStore:
 
     def _saw(self, found: Object) -> None:
         self._newest_version = max(self._newest_version, int(found["metadata"]["resourceVersion"]))
-
-    @asynccontextmanager
-    async def _request(self) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(_MAX_QUEUEING_S):
-                await self._requests.acquire()
-        except TimeoutError:
-            raise StoreUnavailable("too many requests are waiting for the API server") from None
-        try:
-            yield
-        except errors.TooLarge as error:
-            raise TaskTooLarge(str(error)) from error
-        except errors.Uncertain as error:
-            raise WriteUncertain(str(error)) from error
-        except errors.Unavailable as error:
-            raise StoreUnavailable(str(error)) from error
-        except errors.KubeError as error:
-            raise StoreRefused(str(error)) from error
-        finally:
-            self._requests.release()

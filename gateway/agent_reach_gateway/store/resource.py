@@ -13,6 +13,7 @@ from pydantic.alias_generators import to_camel, to_snake
 from agent_reach import jsontext
 from agent_reach.kube.client import MANAGER, Object
 from agent_reach.resources.base import Condition
+from agent_reach.resources.capability import MAX_ATTEMPTS
 from agent_reach.resources.task import RECORD_ANNOTATION, TaskAttempt, TaskError, TaskStatus
 from agent_reach.wire import Envelope, State
 from agent_reach_gateway.lifecycle.task import Admission, Stored, Task
@@ -75,7 +76,7 @@ def for_status(task: Task, record: str) -> Object:
                 ended_at=each.ended_at,
                 outcome=each.outcome,
             )
-            for each in task.attempts
+            for each in task.attempts[-MAX_ATTEMPTS:]
         ],
         dead_letter=task.dead_letter,
         accepted_at=admission.accepted_at,

@@ -48,6 +48,22 @@ class Catalog:
     aliases: Aliases
     holders: Holders
     shards: Mapping[str, shards.Document]
+    names: Set[str]
+    """Every id, with and without its version."""
+
+    def references_of(self, capability: DeclaredCapability) -> Verdict:
+        missing = [
+            name
+            for name in capability.leads_to
+            if name not in self.names and folded(name) not in self.aliases.holders
+        ]
+        if not missing:
+            return self.aliases.verdict(capability)
+        return problem(
+            "CapabilityNotFound",
+            f"No capability has the id {', '.join(missing[:5])}, so a compensation or follow-up "
+            "would fail. Create it, or correct spec.compensation or spec.nextRoutes.",
+        )
 
 
 def build_catalog(
@@ -80,6 +96,12 @@ def build_catalog(
     by_account = _award(accounts, holders.accounts)
 
     accepted = []
+    names = {
+        name
+        for each, verdict in judged
+        if verdict.holds
+        for name in (each.id, f"{each.id}@v{each.version}")
+    }
     for agent, spec in sorted(valid, key=lambda pair: pair[0].name):
         wanted = [
             Offer(contract=each.name, weight=each.weight, path=each.path)
@@ -88,6 +110,7 @@ def build_catalog(
         offers = tuple(offer for offer in wanted if acceptance.get(offer.contract))
         if not wanted:
             offers = (Offer(contract=f"agent/{agent.name}"),)
+            names |= {agent.name, f"{agent.name}@v1"}
             itself = CapabilitySpec(id=agent.name, description=spec.description)
             entries.append(shards.contract_entry(offers[0].contract, itself))
         details = AgentDetails(description=spec.description, ca_bundle=spec.endpoint.ca_bundle)
@@ -103,6 +126,7 @@ def build_catalog(
         aliases=aliases,
         holders=Holders(_held(by_id), _held(by_account), aliases.holders),
         shards=shards.pack(entries),
+        names=names,
     )
 
 

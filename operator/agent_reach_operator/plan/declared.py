@@ -32,6 +32,8 @@ class Declared(Generic[Spec]):
     aliases: tuple[str, ...] = ()
     """Folded."""
     examples: int = 0
+    leads_to: tuple[str, ...] = ()
+    """The capabilities that it names for compensation and follow-ups."""
 
     @property
     def versioned_id(self) -> str:
@@ -53,11 +55,13 @@ def read_agent(raw: Mapping[str, Any]) -> DeclaredAgent:
 def read_capability(raw: Mapping[str, Any]) -> DeclaredCapability:
     name, spec = raw["metadata"]["name"], raw.get("spec", {})
     claimed = spec.get("id") or name
+    named = [spec.get("compensation", {}).get("capability"), *spec.get("nextRoutes", ())]
     return replace(
         _declared(raw, claimed, _contract(name, {**spec, "id": claimed})),
         version=spec.get("version", 1),
         aliases=tuple(dict.fromkeys(map(folded, spec.get("aliases", ())))),
         examples=len({folded(text) for text in spec.get("examples", ())} - {""}),
+        leads_to=tuple(each.strip() for each in named if each),
     )
 
 

@@ -112,7 +112,7 @@ def _capability_reports(catalog: Catalog, routes: Mapping[str, AgentRoute]) -> d
             reports[each.uid] = Report(
                 each.generation,
                 accepted,
-                catalog.aliases.verdict(each),
+                catalog.references_of(each),
                 verdict,
                 each.versioned_id,
                 agents,

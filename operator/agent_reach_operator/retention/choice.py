@@ -12,6 +12,8 @@ from agent_reach import usage
 
 Cause = Literal["expired", "failure_cap", "budget"]
 
+_NOTHING = usage.Holding()
+
 
 class Worth(IntEnum):
     """The lowest goes first."""
@@ -70,7 +72,11 @@ def _time(text: str | None) -> float | None:
 
 
 def choose(
-    settled: Collection[Settled], stored: int, budget: Budget, now: float
+    settled: Collection[Settled],
+    stored: int,
+    budget: Budget,
+    now: float,
+    contexts: usage.Holding = _NOTHING,
 ) -> dict[Settled, Cause]:
     """What to delete, in order. `stored` counts every Task, settled or not."""
     chosen: dict[Settled, Cause] = {}
@@ -94,8 +100,8 @@ def choose(
         chosen |= dict.fromkeys(ordered[: failed - budget.failed_tasks], "failure_cap")
 
     size = sum(task.size for task in settled) - sum(task.size for task in chosen)
-    excess_tasks = _excess(max(stored, len(settled)) - len(chosen), budget.tasks)
-    excess_bytes = _excess(size, budget.bytes)
+    excess_tasks = _excess(max(stored, len(settled)) - len(chosen) + contexts.tasks, budget.tasks)
+    excess_bytes = _excess(size + contexts.bytes, budget.bytes)
     if excess_tasks or excess_bytes:
         for task in sorted((task for task in spare if task not in chosen), key=_early_order):
             if excess_tasks <= 0 and excess_bytes <= 0:

@@ -9,7 +9,8 @@ from agent_reach import usage
 from agent_reach.kube.client import Kube
 from agent_reach.kube.errors import Conflict
 from agent_reach.kube.follow import Changed, Left, Listed, follow
-from agent_reach.kube.kinds import TASK
+from agent_reach.kube.kinds import CONTEXT, TASK
+from agent_reach.resources.context import Header
 from agent_reach_operator import metrics
 from agent_reach_operator.apply.config_maps import ConfigMaps
 from agent_reach_operator.loops import for_each, repeat
@@ -29,6 +30,7 @@ class Collector:
         self._config_maps = config_maps
         self._budget = budget
         self._settled: dict[str, Settled] = {}
+        self._context_weights: dict[str, int] = {}
         self._listed = asyncio.Event()
         self._wake = asyncio.Event()
         self._count_at = 0.0
@@ -36,6 +38,7 @@ class Collector:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow())
+            group.create_task(self._follow_contexts())
             await self._listed.wait()
             group.create_task(repeat("retention", self._collect, self._wake, every=1, pause=0.2))
             group.create_task(repeat("usage", self._report, asyncio.Event(), every=1))
@@ -53,6 +56,17 @@ class Collector:
             self._count_at = 0
             self._wake.set()
 
+    async def _follow_contexts(self) -> None:
+        """Gateways delete them. Here they only leave less room for Tasks."""
+        async for change in follow(self._kube, CONTEXT, Header.read, metadata_only=True):
+            match change:
+                case Listed(headers):
+                    self._context_weights = {each.name: each.weight for each in headers}
+                case Changed(header):
+                    self._context_weights[header.name] = header.weight
+                case Left(header):
+                    self._context_weights.pop(header.name, None)
+
     async def _collect(self) -> None:
         # An old count could be too high, so between counts only the settled Tasks are weighed.
         stored = 0
@@ -60,7 +74,11 @@ class Collector:
             self._count_at = time.monotonic() + _RECOUNT_AFTER_S
             stored = await self._kube.count(TASK)
         settled = list(self._settled.values())
-        chosen = await asyncio.to_thread(choose, settled, stored, self._budget, time.time())
+        weights = self._context_weights.values()
+        contexts = usage.Holding(tasks=len(weights), bytes=sum(weights))
+        chosen = await asyncio.to_thread(
+            choose, settled, stored, self._budget, time.time(), contexts
+        )
         await for_each(chosen, lambda task: self._delete(task, chosen[task]), parallel=_DELETERS)
 
     async def _delete(self, task: Settled, cause: Cause) -> None:

@@ -164,3 +164,15 @@ async def test_broadcasts_outlive_their_gateway_and_no_branch_is_made_twice(cont
             assert states(await mesh.other.final(task_id)) == ["succeeded"] * 3
         assert [len(agent.calls) for agent in agents] == [10] * 3
         assert await mesh.task_count() == 40
+
+
+async def test_versions_with_other_safeguards_are_not_silently_left_out_of_a_broadcast(mesh):
+    first = await mesh.capability()
+    second = await mesh.capability(id=first, version=2, sensitiveData={"mode": "Allow"})
+    for version in (first, second):
+        await mesh.agent(offers=[version])
+
+    refused = await mesh.gateway.submit(f"router://broadcast/{first}")
+
+    assert refused.refusal == (422, "request_invalid")
+    assert (await mesh.gateway.send(f"router://broadcast/{first}@v2"))["result"]["votes"] == 1

@@ -7,21 +7,30 @@ import pytest
 from support.secured import account, api_key, token_of
 
 ADMINS = {"admin"}
+APPROVERS = {"approver", "admin"}
 CALLERS = {"caller", "agent", "admin"}
 ANY_ROLE = CALLERS | {"approver"}
 PUBLIC = ANY_ROLE | {"no role", "no credential", "bad credential"}
-RECEIPT_TOKEN = set()
+RECEIPT_TOKEN = {"receipt_token"}
 
 RULES = {
     "POST /v1/tasks": CALLERS,
-    "GET /v1/tasks": CALLERS,
-    "GET /v1/tasks/{task_id}": CALLERS,
+    "GET /v1/tasks": ANY_ROLE,
+    "GET /v1/tasks/{task_id}": ANY_ROLE,
+    "POST /v1/tasks/{task_id}/approve": APPROVERS,
+    "POST /v1/tasks/{task_id}/reject": APPROVERS,
+    "POST /v1/tasks/{task_id}/input": ANY_ROLE,
     "POST /v1/tasks/{task_id}/cancel": CALLERS,
     "POST /v1/tasks/{task_id}/assign": CALLERS,
     "POST /v1/tasks/{task_id}/replay": ADMINS,
     "POST /v1/tasks/{task_id}/discard": ADMINS,
     "POST /v1/tasks/{task_id}/receipts": RECEIPT_TOKEN,
     "POST /v1/route": CALLERS,
+    "POST /v1/contexts": CALLERS | RECEIPT_TOKEN,
+    "GET /v1/contexts/{id}": ANY_ROLE | RECEIPT_TOKEN,
+    "DELETE /v1/contexts/{id}": CALLERS,
+    "GET /v1/sessions/{id}": CALLERS | RECEIPT_TOKEN,
+    "DELETE /v1/sessions/{id}": CALLERS,
     "GET /v1/agents": ANY_ROLE,
     "GET /v1/agents/{name}": ANY_ROLE,
     "GET /v1/capabilities": ANY_ROLE,
@@ -62,9 +71,8 @@ async def tokens(mesh, request):
 
 async def test_every_route_has_a_rule_and_the_document_states_it(operations):
     stated = {route: set(operation["x-reach-access"]) for route, operation in operations.items()}
-    special = {frozenset(PUBLIC): {"public"}, frozenset(RECEIPT_TOKEN): {"receipt_token"}}
 
-    assert stated == {route: special.get(frozenset(who), who) for route, who in RULES.items()}
+    assert stated == {route: {"public"} if who is PUBLIC else who for route, who in RULES.items()}
 
 
 async def test_every_route_lets_in_those_that_its_rule_names_and_no_others(
@@ -75,7 +83,7 @@ async def test_every_route_lets_in_those_that_its_rule_names_and_no_others(
         method, path = re.sub(r"{\w+}", "absent", route).split()
         for who, token in tokens.items():
             status = (await mesh.gateway.using(token).request(method, path)).status
-            seen[route, who] = "in" if status in (200, 404, 422) else status
+            seen[route, who] = "in" if status in (200, 201, 404, 422) else status
             unknown = "credential" in who or RULES[route] is RECEIPT_TOKEN
             expected[route, who] = "in" if who in RULES[route] else 401 if unknown else 403
 

@@ -201,3 +201,19 @@ async def test_many_new_tokens_at_once_are_all_reviewed(mesh):
     replies = await asyncio.gather(*(mesh.gateway.using(t).get("/v1/agents") for t in tokens))
 
     assert {reply.status for reply in replies} == {401}
+
+
+async def test_an_agent_that_turned_a_task_down_can_neither_read_nor_decide_it(mesh):
+    capability = await mesh.capability()
+    busy = await mesh.agent(
+        lambda _: status(429), capabilities=[{"name": capability, "weight": 1000000}]
+    )
+    willing = await mesh.agent(acknowledge, capabilities=[{"name": capability, "weight": 1}])
+    await mesh.gateway.start(f"router://capability/{capability}")
+    call = await willing.call()
+
+    taken_over = await busy.calls[0].report(state="succeeded", result="mine")
+    receipt = await call.report(state="succeeded", result="theirs")
+
+    assert (taken_over["code"], receipt["result"]) == ("task_not_found", "theirs")
+    assert (await busy.calls[0].report(state="running"))["code"] == "task_not_found"

@@ -112,7 +112,7 @@ spec:
                 properties:
                   maxAttempts:
                     default: 3
-                    description: How many attempts a task gets, the first included.
+                    description: How many attempts a task gets in one turn, the first included.
                     maximum: 20
                     minimum: 1
                     type: integer
@@ -166,6 +166,61 @@ spec:
                         *)$')
                 type: object
                 default: {}
+              approval:
+                description: How a task waits for a person, whether this requires it or the agent asks.
+                properties:
+                  required:
+                    default: false
+                    description: True delivers no task before a person has approved it.
+                    type: boolean
+                  timeout:
+                    default: 24h
+                    description: How long a task waits for an approval or for input. At most 360 days
+                      count.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
+                      rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
+                        *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                        *)$')
+                  approvers:
+                    description: Who may decide, such as user:NAME or key:NAME. They need the approver
+                      role too. The default is anyone who has it.
+                    items:
+                      maxLength: 320
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                  notify:
+                    maxLength: 2048
+                    pattern: ^https?://[^\s/?#]+\S*$
+                    type: string
+                    description: A URL that gets the receipt, as a signed webhook, when a task starts
+                      to wait.
+                type: object
+                default: {}
+              compensation:
+                description: How to undo a task that ends unsuccessfully after an agent has acted, or
+                  may have.
+                properties:
+                  capability:
+                    description: The id of the capability that undoes it.
+                    maxLength: 264
+                    pattern: ^[^/?#%\x00-\x1f\x7f]+$
+                    type: string
+                required:
+                - capability
+                type: object
+              nextRoutes:
+                description: The ids of the capabilities that its agents may propose as follow-ups.
+                items:
+                  maxLength: 264
+                  pattern: ^[^/?#%\x00-\x1f\x7f]+$
+                  type: string
+                maxItems: 64
+                type: array
               sensitiveData:
                 description: What happens to secrets in payloads and results.
                 properties:

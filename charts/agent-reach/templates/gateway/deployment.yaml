@@ -62,6 +62,10 @@ spec:
             {{- with $gateway.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with $gateway.objectStoreSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           ports:
             - {name: http, containerPort: {{ $settings.port }}}
           {{- include "agent-reach.probes" (include "agent-reach.scheme" .) | nindent 10 }}

@@ -27,6 +27,10 @@ rules:
   - apiGroups: [agentreach.dev]
     resources: [tasks]
     verbs: [list, watch, delete]
+  # They count toward the store budget.
+  - apiGroups: [agentreach.dev]
+    resources: [contexts]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]

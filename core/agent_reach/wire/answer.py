@@ -1,0 +1,61 @@
+"""What an agent reports."""
+
+from typing import Any, Literal
+
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+
+from agent_reach.wire.base import MAX_FOLLOW_UPS, Effect, Name, Pointer, Usage, WireModel
+
+
+class AgentError(WireModel):
+    code: str | int | None = None
+    """`resource_busy` says that nothing was done, and that any agent may be tried."""
+    message: str | None = None
+
+
+class NextRoute(WireModel):
+    """A follow-up that an agent proposes."""
+
+    capability: Name
+    payload: Any = Field(default_factory=dict)
+    context_pointer: Pointer | None = None
+    attachments: list[Pointer] | None = Field(default=None, max_length=32)
+
+
+class Answer(WireModel):
+    """What an Envelope agent reports, in its response or to the `receipt_url`."""
+
+    state: Literal["running", "succeeded", "failed", "awaiting_approval", "input_required"]
+    """`running` is a sign of life, which restarts the capability's attemptTimeout."""
+    result: Any = None
+    error: AgentError | str | None = None
+    effect: Effect = "none"
+    """Unless it has succeeded: whether the agent has acted so far."""
+    summary: str | None = None
+    """With `awaiting_approval` or `input_required`: what the person is asked."""
+    link: str | None = None
+    """And an http(s) URL that shows more."""
+    next_routes: list[NextRoute] | None = Field(default=None, max_length=MAX_FOLLOW_UPS)
+    """With `succeeded`: follow-ups, to capabilities in the nextRoutes of this one."""
+    usage: Usage | None = None
+    """Dropped if it cannot be read: that is no reason to lose an answer."""
+
+    @field_validator("effect", mode="before")
+    @classmethod
+    def _null_is_none(cls, effect: object) -> object:
+        return "none" if effect is None else effect
+
+    @field_validator("usage", mode="wrap")
+    @classmethod
+    def _readable(cls, usage: object, read: ValidatorFunctionWrapHandler) -> object:
+        if isinstance(usage, dict):
+            usage = {name: count for name, count in usage.items() if count is not None}
+        try:
+            return read(usage)
+        except ValidationError:
+            return None

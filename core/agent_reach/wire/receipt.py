@@ -1,0 +1,178 @@
+"""What a caller gets back."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from agent_reach.wire.base import (
+    AttemptOutcome,
+    CallbackState,
+    Effect,
+    Failure,
+    State,
+    Usage,
+    Verdict,
+    Wanted,
+    WireModel,
+)
+from agent_reach.wire.envelope import Envelope
+
+
+class AttemptReceipt(WireModel):
+    attempt: int
+    turn: int
+    agent: str
+    started_at: datetime
+    ended_at: datetime | None
+    outcome: AttemptOutcome | None
+    """Null while the attempt is open."""
+    reason: str | None
+    """Why it was not delivered, or why its outcome is unknown."""
+
+
+class CallbackReceipt(WireModel):
+    state: CallbackState
+    """`delegated` means that the task in `task_id` carries the receipt to an agent."""
+    attempts: int
+    task_id: str | None
+    error: str | None
+
+
+class Awaiting(WireModel):
+    """What a person is asked for."""
+
+    kind: Wanted
+    summary: str | None
+    link: str | None
+    asked_by: str | None
+    """The agent, or null where the Capability requires approval."""
+    asked_at: datetime
+    expires_at: datetime
+    approvers: list[str]
+    """Empty is anyone with the approver role."""
+    notification: CallbackReceipt | None
+
+
+class Decision(WireModel):
+    turn: int
+    """The turn that it ended."""
+    decision: Verdict
+    by: str
+    comment: str | None = None
+    at: datetime
+
+
+class Read(WireModel):
+    agent: str
+    pointer: str
+    """One of the task's pointers, or session://ID."""
+
+
+class LateResult(WireModel):
+    """An answer that came after the task had ended."""
+
+    attempt: int
+    state: State
+    result: Any
+    result_pointer: str | None
+    error: Failure | None
+    received_at: datetime
+
+
+class Candidate(WireModel):
+    capability: str
+    agent: str | None
+    score: float
+    """From 0 to 1: how well the meaning matches, or else the agent's share by weight."""
+
+
+class Exclusion(WireModel):
+    agent: str
+    capability: str
+    reason: str
+
+
+class RouteDecision(WireModel):
+    """Where an envelope would go just now, and why."""
+
+    decision: Literal["routed", "unsure", "no_match"]
+    capability: str | None
+    """Null unless it is routed."""
+    agent: str | None
+    """Null also for a broadcast, and while no agent is ready."""
+    reason: str
+    candidates: list[Candidate]
+    """Best first."""
+    excluded: list[Exclusion]
+    """At most 100."""
+
+
+class Receipt(WireModel):
+    """Where a task stands. Once `final` is true, its state, result and error never change."""
+
+    task_id: str
+    trace_id: str
+    state: State
+    final: bool
+    source: str
+    session_id: str | None
+    capability: str | None
+    capability_version: int | None
+    """The version under which `agent` was tried."""
+    candidates: list[Candidate]
+    """With router://semantic: the best three."""
+    agent: str | None
+    """The agent that answered, else the one that was tried last or is waited for."""
+    result: Any
+    result_pointer: str | None
+    """In place of a result over 256 KiB: the document that holds it, as JSON."""
+    error: Failure | None
+    effect: Effect
+    """Whether an agent acted."""
+    turn: int
+    """Rises with each approval or input."""
+    awaiting: Awaiting | None
+    decisions: list[Decision]
+    reads: list[Read]
+    """The documents and the session that agents read for it."""
+    attempts: list[AttemptReceipt]
+    dead_letter: bool
+    """True where the platform gave up and a person should look."""
+    redactions: list[str]
+    """JSON pointers to what was redacted, under /payload or /result."""
+    usage: Usage | None
+    parent_id: str | None
+    children: list[str]
+    """With its follow-ups and its compensation."""
+    follow_ups: list[str]
+    compensation: str | None
+    late_result: LateResult | None
+    callback: CallbackReceipt | None
+    replay_of: str | None
+    replayed_as: str | None
+    created_at: datetime
+    updated_at: datetime
+    deadline: datetime
+    finished_at: datetime | None
+    retained_until: datetime | None
+    """Null while the task is open, and for a Task that a person wrote."""
+    envelope: Envelope | None = None
+    """Only with `include=envelope`."""
+
+
+class Problem(WireModel):
+    """A refusal, as RFC 9457 problem details."""
+
+    title: str
+    status: int
+    code: str
+    """Stable; the list may grow."""
+    detail: str
+    """The cause and the remedy."""
+    field: str | None = None
+    """The field, parameter or header at fault."""
+    path: str | None = None
+    """A JSON pointer to the fault within the payload."""
+    suggestion: str | None = None
+    """The nearest known name."""
+    task_id: str | None = None
+    trace_id: str | None = None

@@ -1,0 +1,126 @@
+"""The /v1/contexts and /v1/sessions routes."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from agent_reach.wire import Document, Name, Session
+from agent_reach_gateway.admission import pointers
+from agent_reach_gateway.inbound.access import CurrentCaller, CurrentReader, for_roles, gateway_of
+from agent_reach_gateway.inbound.bodies import chunks_of
+from agent_reach_gateway.inbound.models import Seconds
+from agent_reach_gateway.inbound.receipts import as_json
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.readers import name_of
+from agent_reach_gateway.service.uploads import LONGEST_UPLOAD, Upload
+from agent_reach_gateway.settings import MAX_CONTEXT_TTL
+
+router = APIRouter(prefix="/v1", tags=["Contexts"])
+
+Source = Annotated[Name | None, Query(description="Whose it is, if not your own.")]
+SessionId = Annotated[str, Path(min_length=1, max_length=256)]
+_ANY_CONTENT = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+_MEDIA_TYPE = re.compile(r"[-+.\w]+/[-+.\w]+( *;[ -~]*)?", re.ASCII)
+# A document is whatever a caller sent, so a browser must never run it.
+_INERT = {
+    "Content-Disposition": "attachment",
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+async def _until_sent() -> AsyncIterator[ExitStack]:
+    with ExitStack() as held:
+        yield held
+
+
+@router.post(
+    "/contexts",
+    status_code=201,
+    **for_roles("caller", or_receipt_token=True, requestBody={"content": _ANY_CONTENT}),
+)
+async def store_document(
+    request: Request,
+    response: Response,
+    author: CurrentReader,
+    expires_in: Annotated[Seconds | None, Query(description="Seconds, or such as 3d.")] = None,
+    source: Source = None,
+) -> Document:
+    """Store the body as it is, and get a pointer to it."""
+    gateway = gateway_of(request)
+    content_type = request.headers.get("content-type", "").strip() or "application/octet-stream"
+    if len(content_type) > 256 or not _MEDIA_TYPE.fullmatch(content_type):
+        message = "Content-Type must be a media type, such as text/plain; charset=utf-8."
+        raise Refusal("request_invalid", message, field="Content-Type")
+    if expires_in is not None and not 1 <= expires_in <= MAX_CONTEXT_TTL.total_seconds():
+        message = f"expires_in is from 1 second to {MAX_CONTEXT_TTL.days} days."
+        raise Refusal("request_invalid", message, field="expires_in")
+    upload = Upload(
+        chunks=chunks_of(request, LONGEST_UPLOAD.total_seconds()),
+        declared_size=int(request.headers.get("content-length", 0)),
+        content_type=content_type,
+        expires_in=timedelta(seconds=expires_in) if expires_in else None,
+    )
+    header = await gateway.uploads.store(author, source, upload)
+    response.headers["Location"] = f"{gateway.base_url}/v1/contexts/{header.name}"
+    return Document(id=header.name, pointer=header.pointer, **dict(header))
+
+
+@router.get(
+    "/contexts/{id}",
+    response_class=Response,
+    responses={status: {"content": _ANY_CONTENT} for status in (200, 206)},
+    **for_roles("caller", "approver", or_receipt_token=True),
+)
+async def read_document(
+    request: Request,
+    reader: CurrentReader,
+    id: str,
+    held: Annotated[ExitStack, Depends(_until_sent)],
+) -> Response:
+    """The content, or the part of it that a Range header or the task's pointer names."""
+    gateway = gateway_of(request)
+    part = pointers.byte_range(request.headers.get("range", ""))
+    content = await gateway.documents.read(reader, id, part)
+    header, span = content.header, content.span
+    headers = _INERT | {
+        "Content-Type": header.content_type,
+        "Content-Length": str(len(span)),
+        "Accept-Ranges": "bytes",
+        "ETag": f'"{header.sha256}"',
+    }
+    status = 206 if part or len(span) < header.size else 200
+    if status == 206:
+        headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{header.size}"
+    if isinstance(content.body, bytes):
+        return Response(content.body, status, headers)
+    held.enter_context(gateway.transfers.hold(name_of(reader)))
+    return StreamingResponse(content.body, status, headers)
+
+
+@router.delete("/contexts/{id}", status_code=204, **for_roles("caller"))
+async def delete_document(request: Request, caller: CurrentCaller, id: str) -> None:
+    await gateway_of(request).documents.delete(caller, id)
+
+
+@router.get(
+    "/sessions/{id:path}", response_model=Session, **for_roles("caller", or_receipt_token=True)
+)
+async def read_session(
+    request: Request, reader: CurrentReader, id: SessionId, source: Source = None
+) -> Response:
+    """The requests and results of its tasks, in the order in which they ended."""
+    return as_json(await gateway_of(request).sessions.show(reader, id.strip(), source))
+
+
+@router.delete("/sessions/{id:path}", status_code=204, **for_roles("caller"))
+async def delete_session(
+    request: Request, caller: CurrentCaller, id: SessionId, source: Source = None
+) -> None:
+    """Forget its history. Its Tasks stay."""
+    await gateway_of(request).sessions.delete(caller, id.strip(), source)

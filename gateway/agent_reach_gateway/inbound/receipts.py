@@ -1,0 +1,83 @@
+"""Receipts as responses, and the wait for a final one."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Request, Response
+
+from agent_reach.wire import Receipt
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.inbound import models
+from agent_reach_gateway.inbound.access import gateway_of
+from agent_reach_gateway.lifecycle.receipt import receipt_json
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.store.interface import StoreError
+
+_WAIT = f"How many seconds to wait for the final receipt; at most {models.MAX_WAIT_S} are waited."
+Wait = Annotated[models.Seconds, Query(description=_WAIT)]
+Include = Annotated[Literal["envelope"] | None, Query(description="Adds the envelope.")]
+Follow = Annotated[bool, Query(description="Gives the receipt at the end of its follow-ups.")]
+
+STILL_OPEN: dict[int | str, dict[str, Any]] = {
+    202: {"model": Receipt, "description": "Not final yet"}
+}
+# Most waits are over by then, and so never pay for listening for a hang-up.
+_NOTICE_HANG_UPS_AFTER_S = 1.0
+
+
+async def when_final(
+    request: Request,
+    task: Task,
+    seconds: float,
+    include: str | None = None,
+    *,
+    follow: bool = False,
+) -> Response:
+    location = f"{gateway_of(request).base_url}/v1/tasks/{task.id}"
+    # It has been accepted, so from here on nothing may look like a refusal.
+    with suppress(Refusal, StoreError):
+        task = await waited_for(request, task, seconds, follow=follow)
+    response = as_receipt(task, include)
+    response.status_code = 200 if _is_the_end(task, follow) else 202
+    response.headers["Location"] = location
+    return response
+
+
+async def waited_for(request: Request, task: Task, seconds: float, *, follow: bool = False) -> Task:
+    desk = gateway_of(request).desk
+    caller: Caller = request.state.caller
+
+    async def wait(limit: float) -> Task:
+        return await (desk.follow if follow else desk.wait)(caller, task, limit)
+
+    reached = await wait(min(seconds, _NOTICE_HANG_UPS_AFTER_S))
+    rest = min(seconds, models.MAX_WAIT_S) - _NOTICE_HANG_UPS_AFTER_S
+    if _is_the_end(reached, follow) or rest <= 0:
+        return reached
+    waiting = asyncio.create_task(wait(rest))
+    hang_up = asyncio.create_task(until_hung_up(request))
+    try:
+        await asyncio.wait([waiting, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        return waiting.result() if waiting.done() else reached
+    finally:
+        waiting.cancel()
+        hang_up.cancel()
+
+
+async def until_hung_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def as_receipt(task: Task, include: str | None = None) -> Response:
+    return as_json(receipt_json(task, with_envelope=include == "envelope"))
+
+
+def as_json(text: str) -> Response:
+    return Response(text, media_type="application/json")
+
+
+def _is_the_end(task: Task, follow: bool) -> bool:
+    return task.final and not (follow and task.follow_ups)

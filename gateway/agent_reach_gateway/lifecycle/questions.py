@@ -1,0 +1,75 @@
+"""Waiting for a person: an approval or input is asked for, and then given or refused."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from agent_reach.wire import Decision, Failure, State
+from agent_reach_gateway.lifecycle import clock
+from agent_reach_gateway.lifecycle.ending import finish
+from agent_reach_gateway.lifecycle.events import Asked, Decided
+from agent_reach_gateway.lifecycle.task import Callback, Question, Task
+
+MAX_TURNS = 10
+
+
+def begin(task: Task, now: datetime) -> Task:
+    """A task as it stands once it has been admitted, assigned or approved."""
+    route = task.admission.route
+    if task.mode == "held":
+        return replace(task, state=State.AWAITING_ASSIGNMENT)
+    if task.admission.policy.approval.required and not task.decisions:
+        return ask(task, Asked("approval"), None, now)
+    if route and route.mode == "broadcast":
+        branches = tuple(branch.task_id for branch in route.branches)
+        return replace(task, state=State.RUNNING, children=branches)
+    return replace(task, state=State.PENDING)
+
+
+def ask(task: Task, asked: Asked, agent: str | None, now: datetime) -> Task:
+    if task.turn >= MAX_TURNS:
+        message = f"A task has at most {MAX_TURNS} turns. Have agent {agent} ask for more at once."
+        return finish(task, State.FAILED, Failure(code="too_many_turns", message=message), now)
+    rules = task.admission.policy.approval
+    question = Question(
+        kind=asked.kind,
+        asked_at=now,
+        expires_at=now + rules.timeout,
+        asked_by=agent,
+        summary=asked.summary,
+        link=asked.link,
+        notification=Callback() if rules.notify else None,
+    )
+    return replace(
+        task,
+        state=State.AWAITING_APPROVAL if asked.kind == "approval" else State.INPUT_REQUIRED,
+        question=question,
+        paused_at=task.paused_at or now,
+        only_agent=agent or task.only_agent,  # It may keep what it has done so far.
+        waiting=None,
+        not_before=None,
+        last_fault=None,
+    )
+
+
+def decided(task: Task, event: Decided, now: datetime) -> Task:
+    question = task.question
+    if question is None or event.turn != task.turn:
+        return task
+    if (question.kind == "input") != (event.verdict == "input"):
+        return task
+    if now >= clock.expiry(task):
+        return finish(task, State.TIMEOUT, clock.timeout_error(task, now), now)
+    decision = Decision(
+        turn=task.turn, decision=event.verdict, by=event.by, comment=event.comment, at=now
+    )
+    task = replace(task, decisions=(*task.decisions, decision), question=None)
+    if event.verdict == "rejected":
+        message = f"{event.by} rejected it: {event.comment or 'no reason was given.'}"
+        return finish(task, State.FAILED, Failure(code="approval_rejected", message=message), now)
+    resumed = replace(
+        clock.started(task, now),
+        turn=task.turn + 1,
+        given_input=event.input,
+        result_redactions=tuple(dict.fromkeys((*task.result_redactions, *event.redactions)))[:100],
+    )
+    return begin(resumed, now)

@@ -1,0 +1,79 @@
+"""From an agent's answer to an outcome: validated, redacted, and spilled if it is large."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field, replace
+
+from agent_reach.schemas import InvalidSchema
+from agent_reach.wire import MAX_VALUE_BYTES
+from agent_reach_gateway.admission import values
+from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
+from agent_reach_gateway.lifecycle.events import Outcome, Succeeded
+from agent_reach_gateway.lifecycle.task import Attempt, Task
+from agent_reach_gateway.outbound.delivery import Answered, ReadOn
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.routing.feed import RouteFeed
+from agent_reach_gateway.routing.registry import Contract
+from agent_reach_gateway.service.background import off_loop_if_large
+from agent_reach_gateway.service.proposals import Proposals
+from agent_reach_gateway.service.uploads import Uploads
+from agent_reach_gateway.store.interface import StoreError
+
+_LARGE_AT_ONCE = 2
+
+
+@dataclass(kw_only=True)
+class Answers:
+    routes: RouteFeed
+    uploads: Uploads
+    proposals: Proposals
+    _large: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LARGE_AT_ONCE))
+
+    @property
+    def max_bytes(self) -> int:
+        """Of a response, or of the body of a receipt."""
+        return MAX_BODY_BYTES + (values.MAX_SPILLED_BYTES if self.uploads.shelf.objects else 0)
+
+    def reading_on(self, held: AsyncExitStack) -> ReadOn | None:
+        """A large response keeps its place in memory until `held` is closed."""
+
+        async def read_on() -> int:
+            await held.enter_async_context(self._large)
+            return self.max_bytes
+
+        return read_on if self.uploads.shelf.objects else None
+
+    async def vet(
+        self, task: Task, attempt: Attempt, reply: Answered, credentials: tuple[str, ...]
+    ) -> Outcome:
+        contract = self.routes.registry.contracts.get(attempt.to.contract)
+        limit = values.MAX_SPILLED_BYTES if self.uploads.shelf.objects else MAX_VALUE_BYTES
+        outcome = await off_loop_if_large(
+            reply.size,
+            lambda: values.vet_answer(
+                reply.answer, _rules(contract, credentials, limit), reply.status
+            ),
+            or_schema=contract and contract.spec.output_schema,
+        )
+        if not isinstance(outcome, Succeeded):
+            return outcome
+        if (proposed := reply.answer.next_routes) and not task.over:
+            proposals = await self.proposals.vet(task, attempt.to.agent, contract, proposed)
+            outcome = replace(outcome, proposals=proposals)
+        result = outcome.result.encode()
+        if self.uploads.shelf.objects is None or len(result) <= MAX_VALUE_BYTES:
+            return outcome
+        try:
+            return replace(outcome, result="null", pointer=await self.uploads.spill(task, result))
+        except (StoreError, Refusal) as error:
+            failed = values.result_too_large(f"It could not be kept as a document: {error}")
+            return replace(failed, usage=outcome.usage)
+
+
+def _rules(contract: Contract | None, credentials: tuple[str, ...], limit: int) -> values.Rules:
+    """If the Capability has gone meanwhile, the result is still redacted and kept."""
+    if contract:
+        with suppress(InvalidSchema):
+            sensitive = contract.spec.sensitive_data
+            return values.Rules(contract.output_schema, sensitive, credentials, limit)
+    return values.Rules(credentials=credentials, max_bytes=limit)

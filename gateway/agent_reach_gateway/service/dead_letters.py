@@ -1,0 +1,94 @@
+"""What an admin does with a task that has ended: replay it, or take it off the dead letters."""
+
+from dataclasses import dataclass, replace
+
+from agent_reach_gateway.admission import idempotency
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.lifecycle import events as on
+from agent_reach_gateway.lifecycle.attempts import bound_agent
+from agent_reach_gateway.lifecycle.task import Lineage, Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.desk import Desk
+from agent_reach_gateway.service.intake import Intake
+from agent_reach_gateway.service.request import Request
+
+
+@dataclass(kw_only=True)
+class DeadLetters:
+    desk: Desk
+    intake: Intake
+
+    async def discard(self, caller: Caller, task_id: str) -> Task:
+        return await self.desk.commit(await self._final(caller, task_id, "discard"), on.Discarded())
+
+    async def replay_callback(self, caller: Caller, task_id: str) -> Task:
+        task = await self._final(caller, task_id, "replay")
+        if task.callback is None:
+            message = "The task has no reply_to. Replay it without callback_only."
+            raise Refusal("state_conflict", message, task_id=task.id)
+        return await self.desk.commit(task, on.CallbackReplayed())
+
+    async def replay(self, caller: Caller, task_id: str, *, force: bool) -> Task:
+        """Gives the new task. Its name comes from the old one's, so there is only ever one."""
+        task = await self._final(caller, task_id, "replay")
+        new_id = idempotency.derived_name(task.stored.uid, "replay")
+        again = await self.intake.open_tasks.fetch(new_id)
+        if again is None:
+            _check_replay(task, force)
+            again = await self.intake.store(await self._admit_again(task, new_id))
+        await self.desk.commit(task, on.Replayed(new_id))
+        return again
+
+    async def _final(self, caller: Caller, task_id: str, action: str) -> Task:
+        task = await self.desk.get(caller, task_id)
+        if not task.final:
+            message = f"The task is still {task.state}. To {action} it, wait or cancel it first."
+            raise Refusal("state_conflict", message, task_id=task.id)
+        return task
+
+    async def _admit_again(self, task: Task, new_id: str) -> Task:
+        old = task.admission
+        # The limits that it took from the clock and from its parent are spent.
+        fresh = {"expires_at": None, "parent_id": None, "trace_id": old.trace_id}
+        submission = Submission(old.envelope.model_copy(update=fresh), task.payload)
+        request = Request(
+            submission=submission,
+            source=old.source,
+            lineage=Lineage(origin=old.lineage.origin),
+            route=None if task.mode == "held" else old.route,
+            derived=True,
+            was_redacted=bool(old.redactions),
+            session=old.session,
+        )
+        again = await self.intake.admitter.admit(request, new_id)
+        admission = replace(
+            again.admission,
+            delivered_key=old.delivered_key,
+            redactions=old.redactions or again.admission.redactions,
+            replay_of=task.id,
+            callback_of=old.callback_of,
+            on_behalf_of=old.on_behalf_of,
+        )
+        bound = bound_agent(task)
+        only_agent = bound if bound in self.intake.admitter.routes.registry.agents else None
+        return replace(again, admission=admission, only_agent=only_agent)
+
+
+def _check_replay(task: Task, force: bool) -> None:
+    if task.replayed_as:
+        message = f"It was replayed as {task.replayed_as} already. Submit a new task."
+        raise Refusal("state_conflict", message, task_id=task.id)
+    if task.admission.route is None or task.admission.refusal:
+        message = "It never passed admission. Mend what its error names, and send a new one."
+        raise Refusal("state_conflict", message, task_id=task.id)
+    if task.effect != "none" and not force:
+        lost_callback = task.callback is not None and task.callback.state == "failed"
+        raise Refusal(
+            "force_required",
+            f"Its effect is {task.effect}, so a replay may do the work twice. Check with the "
+            'agent, then send {"force": true}.'
+            + (' To repeat just the callback, send {"callback_only": true}.' * lost_callback),
+            field="force",
+            task_id=task.id,
+        )

@@ -1,0 +1,89 @@
+"""A person's answer to a task that waits: approval, rejection or input."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agent_reach.resources.capability import SensitiveData
+from agent_reach.wire import Verdict
+from agent_reach_gateway.admission import values
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.admission.redaction import redact_text
+from agent_reach_gateway.lifecycle.events import Decided
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.routing.feed import RouteFeed
+from agent_reach_gateway.service.background import off_loop_if_large
+from agent_reach_gateway.service.desk import Desk
+
+_MAX_INPUT_BYTES = 64 * 2**10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ruling:
+    verdict: Verdict
+    turn: int | None = None
+    source: str | None = None
+    comment: str | None = None
+    input: Any = None
+
+
+@dataclass(kw_only=True)
+class Decisions:
+    desk: Desk
+    routes: RouteFeed
+
+    async def decide(self, caller: Caller, task_id: str, ruling: Ruling) -> Task:
+        """The first decision stands. Its author may repeat it, and anyone else is told of it."""
+        task = await self.desk.get(caller, task_id)
+        person = replace(caller, source=caller.source_for(ruling.source))
+        turn = ruling.turn or (
+            task.turn if task.question or not task.decisions else task.decisions[-1].turn
+        )
+        if task.question:
+            # With authentication off and no name given, there is nobody to hold the rules against.
+            if ruling.source or not caller.trusted:
+                _check_right(person, task, ruling.verdict)
+            event = Decided(
+                turn, ruling.verdict, person.source, redact_text(ruling.comment or "") or None
+            )
+            if ruling.verdict == "input":
+                clean = await self._clean_input(task, ruling.input)
+                event = replace(event, input=clean.text, redactions=clean.redactions)
+            task = await self.desk.commit(task, event)
+        made = next((each for each in task.decisions if each.turn == turn), None)
+        if made and (made.by, made.decision) == (person.source, ruling.verdict):
+            return task
+        if made:
+            message = f"{made.by} has decided turn {turn} already ({made.decision})."
+        else:
+            wanted = "input" if ruling.verdict == "input" else "approval"
+            message = f"It is not waiting for {wanted} in turn {turn}."
+        message += f" The task is {task.state}; read its receipt again."
+        raise Refusal("state_conflict", message, task_id=task.id)
+
+    async def _clean_input(self, task: Task, value: Any) -> values.Clean:
+        if (text := values.within_limits(value, _MAX_INPUT_BYTES)) is None:
+            message = f"input is at most {_MAX_INPUT_BYTES // 2**10} KiB. Send less."
+            raise Refusal("payload_too_large", message, field="input")
+        key = task.attempts[-1].to.contract if task.attempts else ""
+        contract = self.routes.registry.contracts.get(key)
+        sensitive = contract.spec.sensitive_data if contract else SensitiveData()
+        return await off_loop_if_large(
+            len(text), lambda: values.redacted(text, "/input", sensitive)
+        )
+
+
+def _check_right(person: Caller, task: Task, verdict: Verdict) -> None:
+    if verdict == "input":
+        if not (person.owns(task) or person.is_asked(task)):
+            message = "Only the task's caller or one of its approvers may give input."
+            raise Refusal("forbidden", message, task_id=task.id)
+    elif person.has_a_stake_in(task):
+        message = (
+            f"{person.source} asked for this task or works on it, so someone else must decide. "
+            "To withdraw it, cancel it."
+        )
+        raise Refusal("forbidden", message, task_id=task.id)
+    elif not person.is_asked(task):
+        named = ", ".join(task.admission.policy.approval.approvers)
+        raise Refusal("forbidden", f"Only these may decide: {named}.", task_id=task.id)

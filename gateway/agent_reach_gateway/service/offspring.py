@@ -1,0 +1,207 @@
+"""The tasks that the gateway makes from other tasks.
+
+Each has a name that follows from its cause, so that a second try finds the first.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+import structlog
+
+from agent_reach import jsontext
+from agent_reach.wire import Envelope, Failure
+from agent_reach_gateway.admission import delegation, idempotency
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.lifecycle import clock
+from agent_reach_gateway.lifecycle.history import History, Limits, fold_key, to_fold
+from agent_reach_gateway.lifecycle.receipt import receipt_json
+from agent_reach_gateway.lifecycle.task import Policy, Proposal, Route, SessionPart, Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.routing import targets
+from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.intake import Intake
+from agent_reach_gateway.service.planner import as_task
+from agent_reach_gateway.service.request import Request
+
+SESSIONS_SOURCE = "system:sessions"
+# One that was collected before its maker had noted it would be made a second time.
+_KEPT_AT_LEAST = timedelta(minutes=10)
+
+log = structlog.get_logger()
+
+
+@dataclass(kw_only=True)
+class Offspring:
+    intake: Intake
+    limits: Limits
+
+    async def callback(self, task: Task) -> Task:
+        above = task.admission
+        task_id = idempotency.derived_name(task.stored.uid, "callback")
+        if made := await self.intake.open_tasks.fetch(task_id):
+            return made
+        envelope = _envelope(
+            task, above.envelope.reply_to or "", capability=above.envelope.reply_capability
+        )
+        submission = Submission(envelope, receipt_json(task))
+        request = Request(submission=submission, source=above.source, derived=True)
+        reply = await self.intake.admitter.admit(request, task_id)
+        key = idempotency.delivered_key(above.source, task_id)
+        return await self._store(reply, callback_of=task.id, delivered_key=key)
+
+    async def compensation(self, task: Task) -> Task:
+        above, registry = task.admission, self.intake.admitter.routes.registry
+        task_id = idempotency.derived_name(task.stored.uid, "compensation")
+        if made := await self.intake.open_tasks.fetch(task_id):
+            return made
+        route = targets.to_capability(registry, (above.policy.compensation or "").strip())
+        actor = next(each.to.agent for each in reversed(task.attempts) if each.effect != "none")
+        # The agent that acted knows best what there is to undo.
+        if any(offer.contract.id == route.capability for offer in registry.offers_by(actor)):
+            route = replace(route, agent=actor)
+        payload = {
+            "task_id": task.id,
+            "capability": task.capability,
+            "agent": actor,
+            "idempotency_key": above.delivered_key,
+            "effect": task.effect,
+            "payload": jsontext.verbatim(task.payload),
+            "error": task.error and task.error.model_dump(),
+        }
+        envelope = _envelope(
+            task,
+            f"router://capability/{route.capability}",
+            parent_id=task.id,
+            detached=True,
+            context_pointer=above.envelope.context_pointer,
+            attachments=above.envelope.attachments,
+        )
+        request = Request(
+            submission=Submission(envelope, jsontext.dumps(payload)),
+            source=above.source,
+            lineage=replace(delegation.beside(task), visited=()),
+            route=route,
+            derived=True,
+            was_redacted=bool(above.redactions),
+        )
+        child = await self.intake.admitter.admit(request, task_id)
+        return await self._store(
+            replace(child, pinned_until=clock.expiry(child) + _KEPT_AT_LEAST),
+            # From the key, so that the replay of a task is not undone a second time.
+            delivered_key=idempotency.delivered_key(above.delivered_key, "compensation"),
+            on_behalf_of=above.on_behalf_of,
+            # Two capabilities that undo each other would go on for ever.
+            policy=replace(child.admission.policy, compensation=None),
+        )
+
+    async def follow_up(self, task: Task, proposal: Proposal) -> None:
+        """Raises only a Refusal that may pass."""
+        if await self.intake.open_tasks.fetch(proposal.task_id):
+            return
+        agent, above = task.answered_by or "", task.admission
+        envelope = _envelope(
+            task,
+            f"router://capability/{proposal.capability}"[:320],
+            parent_id=task.id,
+            detached=True,
+            session_id=above.envelope.session_id,
+        )
+        request = Request(
+            submission=Submission(envelope, proposal.payload),
+            source=f"agent:{agent}",
+            parent=task,
+            lineage=delegation.beside(task),
+            route=Route(capability=proposal.capability, versions=proposal.versions),
+            derived=True,
+            was_redacted=True,
+        )
+        error = proposal.refusal
+        if error is None:
+            try:
+                await self._follow(task, proposal, request)
+                return
+            except Refusal as refusal:
+                if refusal.passing:
+                    raise
+                error = refusal.as_failure()
+        await self._store_refused(task, proposal.task_id, request, error)
+
+    async def summary(self, task: Task, history: History) -> None:
+        """Of the older turns of the task's session, if it is due."""
+        turns, part = to_fold(history, self.limits), task.admission.session
+        task_id = idempotency.derived_name(history.nonce, "summary", history.folds)
+        if not (turns and part) or await self.intake.open_tasks.fetch(task_id):
+            return
+        session_id = task.admission.envelope.session_id
+        payload = {
+            "session_id": session_id,
+            "summary": history.summary,
+            "turns": [turn.view() for turn in turns],
+        }
+        envelope = _envelope(
+            task, f"router://capability/{self.limits.summarizer}", session_id=session_id
+        )
+        request = Request(
+            submission=Submission(envelope, jsontext.dumps(payload)),
+            source=SESSIONS_SOURCE,
+            derived=True,
+            session=SessionPart(owner=part.owner, is_a_turn=False, summarizes=turns[-1].number),
+        )
+        try:
+            child = await self.intake.admitter.admit(request, task_id)
+            await self._store(child, delivered_key=fold_key(history), on_behalf_of=part.owner)
+        except Refusal as refusal:
+            # The session's next task tries again.
+            ids = {"task_id": task.id, "trace_id": task.admission.trace_id}
+            log.warning("session_not_summarized", code=refusal.code, **ids)
+
+    async def _follow(self, task: Task, proposal: Proposal, request: Request) -> None:
+        admitter = self.intake.admitter
+        agent = Caller(request.source, frozenset())
+        await admitter.documents.check(agent, proposal.context_pointer, proposal.attachments, task)
+        pointing = {
+            "context_pointer": proposal.context_pointer,
+            "attachments": list(proposal.attachments) or None,
+        }
+        request = replace(
+            request,
+            submission=Submission(request.envelope.model_copy(update=pointing), proposal.payload),
+            lineage=delegation.follow(task, task.answered_by or ""),
+        )
+        child = await admitter.admit(request, proposal.task_id)
+        index = task.follow_ups.index(proposal.task_id)
+        await self._store(
+            replace(child, pinned_until=now() + _KEPT_AT_LEAST),
+            task,
+            # From the key: an agent that deduplicates answers a replay with the same follow-ups.
+            delivered_key=idempotency.delivered_key(task.admission.delivered_key, f"next {index}"),
+            on_behalf_of=task.caller,
+            redactions=proposal.redactions,
+        )
+
+    async def _store_refused(
+        self, task: Task, task_id: str, request: Request, error: Failure
+    ) -> None:
+        assert request.route is not None
+        # A name that was refused may be no capability, and must not become a metric's label.
+        known = request.route.capability in self.intake.admitter.routes.registry.capabilities
+        shell = as_task(request, request.route if known else Route(capability=None))
+        await self._store(
+            replace(shell, id=task_id, payload=request.submission.payload),
+            trace_id=task.admission.trace_id,
+            delivered_key=request.nonce,
+            on_behalf_of=task.caller,
+            policy=Policy(keep_failure=self.intake.admitter.keep_failures),
+            refusal=error,
+        )
+
+    async def _store(self, task: Task, parent: Task | None = None, **changes: Any) -> Task:
+        marked = replace(task, admission=replace(task.admission, **changes))
+        return await self.intake.store(marked, parent, reserved=True)
+
+
+def _envelope(task: Task, target: str, **fields: Any) -> Envelope:
+    priority, trace_id = task.admission.envelope.priority, task.admission.trace_id
+    return Envelope(target=target, payload=None, priority=priority, trace_id=trace_id, **fields)

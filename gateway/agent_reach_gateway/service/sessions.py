@@ -1,0 +1,190 @@
+"""Writes ended tasks into their sessions, and shows a session to those who may read it."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import islice
+from weakref import WeakValueDictionary
+
+from pydantic import TypeAdapter, ValidationError
+
+from agent_reach import jsontext
+from agent_reach.resources.context import Header
+from agent_reach_gateway.admission import idempotency
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.admission.limits import Turns
+from agent_reach_gateway.lifecycle.history import History, Limits, hear
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.readers import Reader, Warrants, name_of
+from agent_reach_gateway.service.shelf import Shelf
+from agent_reach_gateway.store.interface import Stale, StoreUnavailable
+
+HISTORY = TypeAdapter(History)
+_MAX_CONFLICTS = 20
+_AT_ONCE = 128
+
+
+def _stem(session_id: str) -> str:
+    return idempotency.hashed_name("rs-", session_id)[:19]
+
+
+def _name(owner: str, session_id: str) -> str:
+    """Callers who choose the same id have a session each."""
+    return idempotency.hashed_name(f"{_stem(session_id)}-", owner, session_id)
+
+
+def _name_for(task: Task) -> str:
+    assert task.admission.session and task.admission.envelope.session_id
+    return _name(task.admission.session.owner, task.admission.envelope.session_id)
+
+
+@dataclass(kw_only=True)
+class Sessions:
+    shelf: Shelf
+    open_tasks: OpenTasks
+    warrants: Warrants
+    turns: Turns
+    limits: Limits
+    ttl: timedelta
+    _owing: defaultdict[str, dict[str, Task]] = field(default_factory=lambda: defaultdict(dict))
+    _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def __post_init__(self) -> None:
+        self.open_tasks.listeners.append(self._changed)
+
+    async def record(self, task: Task) -> History:
+        """With the others that have ended, whoever owns them, so that turns keep their order."""
+        assert task.admission.session is not None
+        history, _ = await self._update(_name_for(task), task)
+        assert history is not None
+        return history
+
+    async def show(self, reader: Reader, session_id: str, source: str | None) -> str:
+        async with self.turns.take(name_of(reader)):
+            name, is_in_use = await self._allowed(reader, session_id, source)
+            history, expires_at = await self._update(name, None)
+        if history is None and not is_in_use:
+            raise _not_found(session_id)
+        history = history or History(nonce="")
+        return jsontext.dumps(
+            {
+                "session_id": session_id,
+                "summary": history.summary,
+                "summarized": history.summarized,
+                "dropped": history.dropped,
+                "turns": [turn.view() for turn in history.turns],
+                "expires_at": expires_at,
+            }
+        )
+
+    async def delete(self, caller: Caller, session_id: str, source: str | None) -> None:
+        async with self.turns.take(caller.source):
+            name = self._owned(caller, session_id, source)
+            await self._update(name, None)
+            for _ in range(_MAX_CONFLICTS):
+                if (header := await self.shelf.store.header(name)) is None:
+                    raise _not_found(session_id)
+                with suppress(Stale):
+                    return await self.shelf.remove(header)
+        raise StoreUnavailable("the session changes too often to be deleted")
+
+    async def _allowed(
+        self, reader: Reader, session_id: str, source: str | None
+    ) -> tuple[str, bool]:
+        """Its name, and whether an open task shows it to exist."""
+        names = {
+            _name_for(warrant.task): warrant
+            for warrant in await self.warrants.of(reader)
+            if warrant.agent
+            and (part := warrant.task.admission.session)
+            and warrant.task.admission.envelope.session_id == session_id
+            and source in (None, part.owner)
+        }
+        if names:
+            name = _only(list(names))
+            await self.warrants.use(names[name], f"session://{session_id}")
+            return name, True
+        if not isinstance(reader, Caller):
+            raise _not_found(session_id)
+        return self._owned(reader, session_id, source), False
+
+    def _owned(self, caller: Caller, session_id: str, source: str | None) -> str:
+        own = _name(source or caller.source, session_id)
+        if source not in (None, caller.source) and not caller.has("admin"):
+            raise _not_found(session_id)
+        if source or not caller.has("admin"):
+            return own
+        stem = _stem(session_id)
+        found = {name for name in (*self.shelf.headers, *self._owing) if name.startswith(stem)}
+        return own if own in found or not found else _only(list(found))
+
+    async def _update(self, name: str, own: Task | None) -> tuple[History | None, datetime]:
+        """A read writes what is owed too, so a caller who has a receipt finds its turn."""
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            for _ in range(_MAX_CONFLICTS):
+                # Before the read: one that stops owing after this is in what we then read.
+                tasks = [
+                    *islice(self._owing.get(name, {}).values(), _AT_ONCE),
+                    *filter(None, [own]),
+                ]
+                header, history = await self._read(name)
+                expires_at = now() + self.ttl
+                if not tasks:
+                    return history, header.expires_at if header and history else expires_at
+                new = hear(history or History(nonce=secrets.token_hex(16)), tasks, self.limits)
+                if header and new.written == (history and history.written):
+                    return history, header.expires_at
+                assert tasks[0].admission.session is not None
+                content = HISTORY.dump_json(new)
+                header = Header(
+                    name=name,
+                    type="Session",
+                    owner=tasks[0].admission.session.owner,
+                    size=len(content),
+                    expires_at=expires_at,
+                    version=header.version if header else "",
+                )
+                with suppress(Stale):
+                    await self.shelf.write(header, content, reserved=True)
+                    return new, expires_at
+        raise StoreUnavailable("the session changes too often to be written")
+
+    async def _read(self, name: str) -> tuple[Header | None, History | None]:
+        if (stored := await self.shelf.store.read(name)) is None:
+            return None, None
+        if stored.header.expires_at <= now():
+            return stored.header, None
+        try:
+            return stored.header, HISTORY.validate_json(stored.content or b"")
+        except ValidationError:
+            raise StoreUnavailable(f"Context {name} is damaged, or from a later release") from None
+
+    def _changed(self, old: Task | None, new: Task | None) -> None:
+        if new and new.owes_session:
+            self._owing[_name_for(new)][new.admission.nonce] = new
+        elif old and old.owes_session:
+            name = _name_for(old)
+            self._owing[name].pop(old.admission.nonce, None)
+            if not self._owing[name]:
+                del self._owing[name]
+
+
+def _only(names: list[str]) -> str:
+    if len(names) > 1:
+        message = "Several callers have a session with this id. Say whose, with ?source=."
+        raise Refusal("request_invalid", message, field="source")
+    return names[0]
+
+
+def _not_found(session_id: str) -> Refusal:
+    return Refusal(
+        "context_not_found",
+        f"You have no session {session_id[:256]}. It begins when its first task ends, and expires "
+        "--context-ttl after its last. An agent may read only that of its open task.",
+    )

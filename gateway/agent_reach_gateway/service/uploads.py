@@ -1,0 +1,140 @@
+"""Storing documents: small ones in a Context, and large ones streamed to the object store."""
+
+import asyncio
+import hashlib
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from agent_reach.resources.context import MAX_INLINE_BYTES, Header
+from agent_reach_gateway.admission import idempotency
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.admission.limits import Allowance
+from agent_reach_gateway.admission.pointers import DOCUMENT_PREFIX
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.readers import Reader, Warrants
+from agent_reach_gateway.service.shelf import Shelf
+from agent_reach_gateway.store.interface import Stale, StoreUnavailable
+from agent_reach_gateway.store.objects import Objects
+
+LONGEST_UPLOAD = timedelta(hours=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upload:
+    chunks: AsyncIterator[bytes]
+    declared_size: int
+    content_type: str
+    expires_in: timedelta | None
+
+
+@dataclass(kw_only=True)
+class Uploads:
+    shelf: Shelf
+    warrants: Warrants
+    bodies: Allowance
+    transfers: Allowance
+    ttl: timedelta
+    max_bytes: int
+    _limit: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._limit = self.max_bytes if self.shelf.objects else MAX_INLINE_BYTES
+
+    async def store(self, author: Reader, source: str | None, upload: Upload) -> Header:
+        """What an agent stores with its receipt token belongs to the task's caller."""
+        if isinstance(author, Caller):
+            owner, made_for = author.source_for(source), None
+        elif warrants := await self.warrants.of(author):
+            owner, made_for = warrants[0].task.caller, author.task_id
+        else:
+            raise Refusal("state_conflict", "The task has ended. Stop working on it.")
+        self._check_size(upload.declared_size)
+        ttl = upload.expires_in or self.ttl
+        header = Header(
+            name=DOCUMENT_PREFIX + secrets.token_hex(16),
+            type="Document",
+            owner=owner,
+            size=0,
+            expires_at=now() + ttl,
+            content_type=upload.content_type,
+            made_for=made_for,
+        )
+        with self.bodies.hold(
+            owner, min(upload.declared_size or MAX_INLINE_BYTES, MAX_INLINE_BYTES)
+        ):
+            start = bytearray()
+            async for chunk in upload.chunks:
+                start += chunk
+                if len(start) > MAX_INLINE_BYTES:
+                    self._check_size(len(start))
+                    with self.transfers.hold(owner):
+                        return await self._stream(header, bytes(start), upload.chunks, ttl)
+            whole = {"size": len(start), "sha256": hashlib.sha256(start).hexdigest()}
+            return await self.shelf.write(
+                header.model_copy(update=whole), bytes(start), reserved=False
+            )
+
+    async def spill(self, task: Task, result: bytes) -> str:
+        """The pointer to a result that is too large for its Task. A repeat stores no second one."""
+        assert self.shelf.objects is not None
+        digest = await asyncio.to_thread(lambda: hashlib.sha256(result).hexdigest())
+        policy = task.admission.policy
+        header = Header(
+            name=idempotency.hashed_name(DOCUMENT_PREFIX, task.stored.uid, digest),
+            type="Document",
+            owner=task.caller,
+            size=len(result),
+            expires_at=max(
+                now() + max(self.ttl, policy.keep_success or self.ttl), task.needed_until or now()
+            ),
+            sha256=digest,
+            in_object_store=True,
+        )
+        with suppress(Stale):
+            await self.shelf.write(header, None, reserved=True)
+        await self.shelf.objects.put(header.name, result)
+        return header.pointer
+
+    async def _stream(
+        self, header: Header, start: bytes, rest: AsyncIterator[bytes], ttl: timedelta
+    ) -> Header:
+        """The Context comes first, so that the sweep finds what a crash leaves in the bucket."""
+        assert self.shelf.objects is not None
+        unfinished = {"in_object_store": True, "expires_at": now() + 2 * LONGEST_UPLOAD}
+        header = await self.shelf.write(header.model_copy(update=unfinished), None, reserved=False)
+        try:
+            size, digest = await self._copy(self.shelf.objects, header.name, start, rest)
+            whole = {"size": size, "sha256": digest, "expires_at": now() + ttl}
+            return await self.shelf.write(header.model_copy(update=whole), None, reserved=False)
+        except (Refusal, StoreUnavailable, Stale):
+            with suppress(StoreUnavailable, Stale):
+                await self.shelf.remove(header)
+            raise
+
+    async def _copy(
+        self, objects: Objects, name: str, start: bytes, rest: AsyncIterator[bytes]
+    ) -> tuple[int, str]:
+        size, digest = len(start), hashlib.sha256(start)
+
+        async def counted() -> AsyncIterator[bytes]:
+            nonlocal size
+            yield start
+            async for chunk in rest:
+                size += len(chunk)
+                self._check_size(size)
+                digest.update(chunk)
+                yield chunk
+
+        await objects.put(name, counted())
+        return size, digest.hexdigest()
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            remedy = "raise --max-document-bytes" if self.shelf.objects else "set --object-store"
+            message = f"A document is at most {self._limit} bytes here. Split it, or {remedy}."
+            raise Refusal("context_too_long", message, field="body")

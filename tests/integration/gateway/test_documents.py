@@ -1,0 +1,60 @@
+import hashlib
+
+import pytest
+
+from agent_reach.kube import kinds
+from support.polling import eventually
+
+EVERY_BYTE = bytes(range(256)) * 2048
+
+
+async def test_a_document_of_512_kib_comes_back_as_it_was_on_another_replica(mesh):
+    stored = await mesh.gateway.store(EVERY_BYTE, "text/html; charset=gbk")
+
+    read = await mesh.other.read(stored)
+
+    assert (stored.status, stored["sha256"]) == (201, hashlib.sha256(EVERY_BYTE).hexdigest())
+    assert (read.body, read.headers["Content-Type"]) == (EVERY_BYTE, "text/html; charset=gbk")
+    assert read.headers["Content-Disposition"] == "attachment"
+    assert stored["id"] in (await mesh.kubectl("get", "rctx")).stdout
+    assert (await mesh.other.request("DELETE", f"/v1/contexts/{stored['id']}")).status == 204
+    assert (await mesh.gateway.read(stored)).refusal == (404, "context_not_found")
+
+
+async def test_a_document_is_read_by_range(mesh):
+    stored = await mesh.gateway.store(b"0123456789")
+    expected = {"2-4": (206, b"234"), "7-": (206, b"789"), "-2": (206, b"89"), "8-99": (206, b"89")}
+
+    replies = {span: await mesh.other.read(stored, span) for span in expected}
+
+    assert {span: (reply.status, reply.body) for span, reply in replies.items()} == expected
+    assert replies["2-4"].headers["Content-Range"] == "bytes 2-4/10"
+    assert (await mesh.other.read(stored, "10-")).refusal == (416, "range_invalid")
+    assert (await mesh.other.read(await mesh.gateway.store(b""))).body == b""
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+async def test_without_an_object_store_a_larger_one_is_refused_naming_the_setting(mesh, chunked):
+    async def chunks():
+        yield EVERY_BYTE
+        yield b"!"
+
+    reply = await mesh.gateway.store(chunks() if chunked else EVERY_BYTE + b"!")
+
+    assert reply.refusal == (413, "context_too_long")
+    assert "--object-store" in reply["detail"]
+
+
+async def test_an_expired_document_is_not_found_and_is_deleted(mesh):
+    agent = await mesh.agent()
+    stored = await mesh.gateway.store(b"brief", expires_in="1s")
+
+    async def is_gone():
+        return await mesh.kube.get(kinds.CONTEXT, stored["id"]) is None
+
+    await eventually(is_gone)
+
+    reply = await mesh.gateway.submit(agent.target, attachments=[stored["pointer"]])
+    assert (reply.refusal, reply["field"]) == ((404, "context_not_found"), "attachments")
+    malformed = await mesh.gateway.submit(agent.target, context_pointer="https://example.com")
+    assert (malformed.refusal, agent.calls) == ((422, "request_invalid"), [])

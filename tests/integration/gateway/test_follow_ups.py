@@ -1,0 +1,82 @@
+from support.agents import Gate, answering
+from support.mesh import unique
+
+
+async def proposer(mesh, *routes, allowed, name=None):
+    behaviour = answering("succeeded", result="first", next_routes=list(routes))
+    return await mesh.agent(behaviour, name=name, contract={"nextRoutes": allowed})
+
+
+async def follow(mesh, target, wait=30, **envelope):
+    params = {"wait": wait, "follow": "true"}
+    return await mesh.gateway.request(
+        "POST", "/v1/tasks", json={"target": target, **envelope}, params=params
+    )
+
+
+async def test_follow_gives_the_end_of_the_chain(mesh):
+    gate = Gate()
+    last = await mesh.agent(gate)
+    payload = {"line": 7, "password": "hunter2hunter2"}
+    first = await proposer(mesh, {"capability": last.name, "payload": payload}, allowed=[last.name])
+    root = await mesh.gateway.send(first.target, session_id="chain", timeout_ms=5000, source="web")
+
+    delivered = (await last.call()).json
+    path = f"/v1/tasks/{root['task_id']}"
+    meanwhile = await mesh.other.get(path, follow="true", wait=0.1)
+    gate.open()
+    end = await mesh.other.get(path, follow="true", wait=30)
+
+    assert (root["result"], meanwhile["final"]) == ("first", False)
+    assert [meanwhile["task_id"]] == [end["task_id"]] == root["follow_ups"] == root["children"]
+    assert (end["result"]["line"], end["redactions"]) == (7, ["/payload/password"])
+    assert (end["source"], end["trace_id"]) == (f"agent:{first.name}", root["trace_id"])
+    assert (delivered["session_id"], delivered["hop_count"]) == ("chain", 1)
+    assert delivered["timeout_ms"] > 5000
+
+
+async def test_of_several_follow_ups_the_one_that_failed_is_the_end(mesh):
+    good, bad = await mesh.agent(), await mesh.agent(answering("failed", error="no"))
+    names = [bad.name, good.name]
+    first = await proposer(mesh, *({"capability": name} for name in names), allowed=names)
+
+    end = await follow(mesh, first.target)
+
+    assert (end.status, end["agent"], end["state"]) == (200, bad.name, "failed")
+    assert (len(good.calls), len(bad.calls)) == (1, 1)
+
+
+async def test_a_follow_up_that_may_not_run_fails_and_leaves_the_success_alone(mesh):
+    unlisted = await mesh.agent()
+    closed = await mesh.agent(allowedPeers=["web"])
+    strict = await mesh.agent(contract={"inputSchema": {"required": ["order"]}})
+    free = await mesh.agent()
+    routes = [
+        *({"capability": each.name} for each in (unlisted, closed, strict)),
+        {"capability": free.name, "payload": "x" * 100_000},
+        {"capability": free.name, "context_pointer": f"context://rd-{'0' * 32}"},
+        {"capability": "absent"},
+    ]
+    first = await proposer(mesh, *routes, allowed=[closed.name, strict.name, free.name])
+
+    await follow(mesh, first.target, idempotency_key="once", source="web")
+    root = await mesh.gateway.send(first.target, idempotency_key="once", source="web")
+
+    codes = [(await mesh.other.final(each))["error"]["code"] for each in root["follow_ups"]]
+    assert codes == [
+        *("route_not_allowed", "peer_not_allowed", "input_invalid"),
+        *("payload_too_large", "context_not_found", "capability_not_found"),
+    ]
+    assert root["state"] == "succeeded"
+    assert not (unlisted.calls or closed.calls or strict.calls or free.calls)
+
+
+async def test_a_follow_up_loop_stops_at_the_hop_limit(mesh):
+    name = unique()
+    agent = await proposer(mesh, {"capability": name}, allowed=[name], name=name)
+
+    end = await follow(mesh, agent.target)
+
+    assert (end["state"], end["error"]["code"]) == ("failed", "circular_dispatch_detected")
+    assert [call.json["hop_count"] for call in agent.calls] == [0, 1, 2, 3, 4, 5]
+    assert len({call.json["idempotency_key"] for call in agent.calls}) == 6

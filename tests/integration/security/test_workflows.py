@@ -1,0 +1,108 @@
+from support.agents import acknowledge, answering
+from support.mesh import unique
+from support.secured import api_key
+
+NOT_FOUND = 404, "context_not_found"
+
+
+async def someone(mesh, role="caller", **options):
+    return mesh.gateway.using(await api_key(mesh, role, **options))
+
+
+async def test_nobody_approves_their_own_task_or_one_that_it_led_to(mesh):
+    front, payer = (
+        await mesh.agent(acknowledge),
+        await mesh.agent(contract={"approval": {"required": True}}),
+    )
+    as_front = await someone(mesh, "agent", agent=front.name)
+    own = await mesh.gateway.start(payer.target)
+    parent = await mesh.gateway.start(front.target)
+    await front.call()
+    delegated = await as_front.start(payer.target, parent_id=parent)
+
+    for task_id in (own, delegated):
+        assert (await mesh.gateway.act(task_id, "approve")).refusal == (403, "forbidden")
+        forged = await mesh.gateway.act(task_id, "approve", source="user:other")
+        assert forged.refusal == (403, "source_mismatch")
+    assert payer.calls == []
+
+    approver = await someone(mesh, "approver")
+    for task_id in (own, delegated):
+        await approver.act(task_id, "approve")
+        assert (await approver.final(task_id))["state"] == "succeeded"
+    await mesh.gateway.act(parent, "cancel")
+
+
+async def test_only_a_named_approver_sees_and_decides_a_task(mesh):
+    name = unique("lead")
+    named, unnamed = await someone(mesh, "approver", name=name), await someone(mesh, "approver")
+    caller = await someone(mesh)
+    agent = await mesh.agent(
+        contract={"approval": {"required": True, "approvers": [f"key:{name}"]}}
+    )
+    invoice = await caller.store(b"invoice")
+    task_id = await caller.start(agent.target, attachments=[invoice["pointer"]])
+
+    assert task_id in await named.ids(state="awaiting_approval")
+    assert task_id not in await unnamed.ids(state="awaiting_approval")
+    assert (await named.read(invoice)).body == b"invoice"
+    assert (await unnamed.read(invoice)).refusal == NOT_FOUND
+    assert (await unnamed.act(task_id, "approve")).refusal == (404, "task_not_found")
+    assert (await mesh.gateway.act(task_id, "approve")).refusal == (403, "forbidden")
+    assert (await named.act(task_id, "approve"))["decisions"][0]["by"] == f"key:{name}"
+
+
+async def test_an_agent_reads_what_its_task_points_to_and_nothing_more(mesh):
+    agent, caller = await mesh.agent(acknowledge), await someone(mesh)
+    own_credential = await someone(mesh, "agent", agent=agent.name)
+    shared, private = await caller.store(b"0123456789"), await caller.store(b"private")
+    pointer = f"{shared['pointer']}#bytes=2-5"
+    task_id = await caller.start(agent.target, context_pointer=pointer)
+    call = await agent.call()
+    readers = mesh.other.using(call.json["receipt_token"]), own_credential
+
+    for reader in readers:
+        assert (await reader.read(shared)).body == b"2345"
+        assert (await reader.read(shared, "3-4")).body == b"34"
+        assert (await reader.read(shared, "3-6")).refusal == NOT_FOUND
+        assert (await reader.read(private)).refusal == NOT_FOUND
+    for passed_on in (shared["pointer"], private["pointer"]):
+        child = await own_credential.submit(
+            agent.target, parent_id=task_id, context_pointer=passed_on
+        )
+        assert child.refusal == NOT_FOUND
+
+    report = await readers[0].store(b"findings")
+    receipt = await call.report(state="succeeded", result=report["pointer"])
+    assert receipt["reads"] == [{"agent": agent.name, "pointer": pointer}]
+    assert (await caller.read(report)).body == b"findings"
+    assert (await readers[0].read(shared)).refusal == NOT_FOUND
+
+
+async def test_one_caller_cannot_reach_the_documents_or_sessions_of_another(mesh):
+    agent, owner, stranger = await mesh.agent(), await someone(mesh), await someone(mesh)
+    stored, session = await owner.store(b"mine"), unique()
+    mine = await owner.send(agent.target, session_id=session, payload="mine")
+    path = f"/v1/sessions/{session}"
+
+    assert (await stranger.read(stored)).refusal == NOT_FOUND
+    assert (await stranger.request("DELETE", f"/v1/contexts/{stored['id']}")).refusal == NOT_FOUND
+    assert (
+        await stranger.submit(agent.target, context_pointer=stored["pointer"])
+    ).refusal == NOT_FOUND
+    assert (await stranger.get(path, source=mine["source"])).refusal == NOT_FOUND
+    await stranger.send(agent.target, session_id=session, payload="theirs")
+    for client, said in ((owner, "mine"), (stranger, "theirs")):
+        assert [turn["request"] for turn in (await client.get(path))["turns"]] == [said]
+
+
+async def test_a_caller_follows_its_chain_through_an_agent_that_it_may_not_call(mesh):
+    name, caller = unique(), await someone(mesh)
+    last = await mesh.agent(allowedPeers=[name])
+    proposal = answering("succeeded", next_routes=[{"capability": last.name, "payload": 2}])
+    first = await mesh.agent(proposal, name=name, contract={"nextRoutes": [last.name]})
+
+    end = await caller.receipt(await caller.start(first.target), follow="true", wait=30)
+
+    assert (end["agent"], end["result"]) == (last.name, 2)
+    assert (await (await someone(mesh)).get(f"/v1/tasks/{end['task_id']}")).status == 404
