@@ -24,9 +24,23 @@ def note(kind, job, **facts):
 
 
 async def work(payload, key):
-    note("effect", payload["job"], agent=name, key=key)
+    if "error" in payload:
+        payload = payload["payload"] | {"step": "compensation"}
+    note(payload.get("step", "effect"), payload["job"], agent=name, key=key)
     await asyncio.sleep(payload["takes_s"])
     return {"job": payload["job"], "by": name}
+
+
+async def answer_to(envelope):
+    payload = envelope["payload"]
+    answer = {"state": "succeeded", "result": await work(payload, envelope["idempotency_key"])}
+    match envelope["capability"]:
+        case "follow-up":
+            next_route = {"capability": "never", "payload": payload | {"step": "follow-up"}}
+            return answer | {"next_routes": [next_route]}
+        case "compensation":
+            return {"state": "failed", "effect": "applied"}
+    return answer
 
 
 async def serve_http(request):
@@ -35,9 +49,9 @@ async def serve_http(request):
 
 async def serve_envelope(request):
     envelope = await request.json()
-    doing = work(envelope["payload"], envelope["idempotency_key"])
+    doing = answer_to(envelope)
     if not envelope["payload"]["report_later"]:
-        return web.json_response({"state": "succeeded", "result": await doing})
+        return web.json_response(await doing)
     job = asyncio.create_task(report(envelope, doing))
     reports.add(job)
     job.add_done_callback(reports.discard)
@@ -47,7 +61,7 @@ async def serve_envelope(request):
 async def report(envelope, doing):
     """To any replica, as through a Service."""
     options = {
-        "json": {"state": "succeeded", "result": await doing},
+        "json": await doing,
         "headers": {"Authorization": f"Bearer {envelope['receipt_token']}"},
         "timeout": aiohttp.ClientTimeout(total=5),
     }

@@ -1,6 +1,6 @@
 """Judges a run from the agents' ledger and from what the public API said. Pure."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 
@@ -11,9 +11,12 @@ class Job:
     name: str
     rule: str
     """The onUnknownOutcome that its caller counts on."""
+    capability: str = "plain"
     wants_callback: bool = False
     receipts: list = field(default_factory=list)
     """Every receipt that any replica gave for it, in order. The last is read after the run."""
+    children: list = field(default_factory=list)
+    """The last receipt of each task that names it as its parent."""
     missing: bool = False
     """After the run, a replica did not know its task."""
 
@@ -46,7 +49,11 @@ def _judge(job, entries):
         yield "stuck"
     else:
         yield from _one_task_with_one_end(job.receipts)
-        yield from _effects(job, entries["effect"])
+        yield from _children(job, entries)
+        if job.capability != "broadcast":
+            yield from _effects(job, entries["effect"])
+        if job.capability == "approval":
+            yield from _approval(job.receipts, entries["effect"])
         if job.wants_callback:
             yield from _callback(job.receipts[-1], entries["callback"])
 
@@ -76,8 +83,44 @@ def _effects(job, effects):
     if last["state"] == "succeeded":
         if last["result"] not in [{"job": job.name, "by": each["agent"]} for each in effects]:
             yield "succeeded with a result that no agent gave"
-    elif not last["dead_letter"]:
-        yield "failed and is no dead letter"  # The agents of a run never turn a job down.
+    elif not (last["dead_letter"] or last["state"] == "compensated" or _was_rejected(last)):
+        yield "failed and is no dead letter"
+
+
+def _was_rejected(receipt):
+    return (receipt["error"] or {}).get("code") == "approval_rejected"
+
+
+def _approval(receipts, effects):
+    decisions = {
+        (each["by"], each["decision"]) for receipt in receipts for each in receipt["decisions"]
+    }
+    if len(decisions) != 1:
+        yield "not decided exactly once"
+    elif effects and decisions.pop()[1] != "approved":
+        yield "done without approval"
+
+
+def _children(job, entries):
+    """Every child goes to an agent under Never, so a second effect means a second child."""
+    last = job.receipts[-1]
+    due = {
+        "broadcast": 2,
+        "follow-up": last["state"] == "succeeded",
+        "compensation": last["effect"] != "none",
+    }.get(job.capability, 0)
+    effects = entries["effect" if job.capability == "broadcast" else job.capability]
+    by_agent = Counter(effect["agent"] for effect in effects)
+    if len(job.children) < due or any(not child["final"] for child in job.children):
+        yield "a child was lost or stuck"
+    if len(job.children) > due or len(effects) > due or any(n > 1 for n in by_agent.values()):
+        yield "a child was made twice"
+    if {child["task_id"] for child in job.children} != set(last["children"]):
+        yield "its receipt names other children"
+    if sum(child["state"] == "succeeded" for child in job.children) > len(effects):
+        yield "a child succeeded with no effect"
+    if last["state"] == "compensated" and not effects:
+        yield "compensated with nothing undone"
 
 
 def _callback(last, received):

@@ -28,11 +28,13 @@ async def run(seed, *, tasks=2000, rounds=2, lease_s=8):
         # Twice, so that every final state is seen again after the last one was reached.
         await traffic.read_back()
         await traffic.read_back()
+        await traffic.find_children()
         receipts = [job.receipts[-1] for job in traffic.jobs if job.receipts]
         outcomes = Counter(each["outcome"] for receipt in receipts for each in receipt["attempts"])
         counts = {
             "faults": strikes.result(),
             **Counter(receipt["state"] for receipt in receipts),
+            "children": sum(len(job.children) for job in traffic.jobs),
             "unknown outcomes": outcomes["outcome_unknown"],
             "adoptions": stage.count_in_logs(cause="Adopted"),
             "errors logged": stage.count_in_logs(level="error"),

@@ -13,8 +13,16 @@ from support.mesh import OPEN, Client, empty_mesh
 from support.proxy import TcpProxy
 
 GATEWAYS = 3
-# Each rule is a capability with two agents, so that there is always one to fail over to.
-PROTOCOLS = {"Never": "HTTP", "SameAgent": "Envelope", "AnyAgent": "Envelope"}
+# Each is a capability with two agents, so that there is always one to fail over to.
+CAPABILITIES = {
+    "never": ("Never", {}),
+    "sameagent": ("SameAgent", {}),
+    "anyagent": ("AnyAgent", {}),
+    "broadcast": ("Never", {}),
+    "approval": ("Never", {"approval": {"required": True}}),
+    "follow-up": ("SameAgent", {"nextRoutes": ["never"]}),
+    "compensation": ("SameAgent", {"compensation": {"capability": "never"}}),
+}
 
 
 class AgentProcess:
@@ -58,20 +66,21 @@ class Stage:
         )
 
     async def declare(self):
-        for rule, protocol in PROTOCOLS.items():
+        for capability, (rule, spec) in CAPABILITIES.items():
+            protocol = "HTTP" if rule == "Never" else "Envelope"
             retry = {"onUnknownOutcome": rule, "maxAttempts": 6, "baseDelay": "300ms"}
             # No deadline falls within a run, so none can end a task that is stuck.
             await self.mesh.capability(
-                rule.lower(), timeout="30m", attemptTimeout="4s", retry=retry
+                capability, timeout="30m", attemptTimeout="4s", retry=retry, **spec
             )
             for agent, limit in zip(self.agents, ({}, {"maxConcurrency": 8}), strict=True):
-                name = f"{agent.name}-{rule.lower()}"
+                name = f"{agent.name}-{capability}"
                 await self.mesh.declare(
                     name,
                     protocol=protocol,
                     endpoint={"url": f"{agent.url}/{protocol}"},
                     health={"path": "/healthz", "interval": "1s"},
-                    capabilities=[{"name": rule.lower()}],
+                    capabilities=[{"name": capability}],
                     **limit,
                 )
                 await self.mesh.until_routed(name)

@@ -1,17 +1,19 @@
 """Callers who repeat a request, with its key, until some replica accepts it."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 from random import Random
 
 import aiohttp
 
 from chaos.checker import Job, is_settled
-from chaos.stage import PROTOCOLS
+from chaos.stage import CAPABILITIES
 
 _CALLERS = 12
 _REQUEST_TIMEOUT_S = 6
 _PATIENCE_S = 180
+_RIVALS = ("approve", "user:one"), ("approve", "user:two"), ("reject", "user:three")
 
 
 class Traffic:
@@ -47,11 +49,31 @@ class Traffic:
 
         await _in_parallel(read, self.jobs)
 
+    async def find_children(self):
+        """From the list of all tasks, so that one which its parent does not name shows too."""
+        client, children = self._stage.clients[0], defaultdict(list)
+        for job in self.jobs:
+            if job.receipts and job.receipts[-1]["follow_ups"]:
+                await client.get(
+                    f"/v1/tasks/{job.receipts[-1]['task_id']}", follow="true", wait=_PATIENCE_S
+                )
+        page = {"next": ""}
+        while page["next"] is not None:
+            page = (await client.get("/v1/tasks", limit=200, cursor=page["next"])).json
+            for receipt in page["items"]:
+                children[receipt["parent_id"]].append(receipt)
+        for job in self.jobs:
+            job.children = children[job.receipts[-1]["task_id"]] if job.receipts else []
+
     def _draw(self, random, name):
-        job = Job(name, random.choice(list(PROTOCOLS)), wants_callback=random.random() < 0.25)
+        (capability,) = random.choices(list(CAPABILITIES), [2, 2, 2, 1, 1, 1, 1])
+        job = Job(
+            name, CAPABILITIES[capability][0], capability, wants_callback=random.random() < 0.25
+        )
+        by = "broadcast" if capability == "broadcast" else "capability"
         self.jobs.append(job)
         envelope = {
-            "target": f"router://capability/{job.rule.lower()}",
+            "target": f"router://{by}/{capability}",
             "source": f"caller-{random.randrange(3)}",
             "idempotency_key": name,
             "payload": {
@@ -68,22 +90,33 @@ class Traffic:
     async def _send_one(self, request):
         job, envelope, wait, copies = request
 
-        async def until_accepted():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_S):
-                    while True:
-                        reply = await self._ask(job, lambda to: to.submit(wait=wait, **envelope))
-                        if reply and reply.status not in (429, 503):
-                            assert reply.status in (200, 202), reply.text
-                            return
-                        await asyncio.sleep(0.1)
-
-        await asyncio.gather(*(until_accepted() for _ in range(copies)))
+        await asyncio.gather(
+            *(
+                self._until_taken(job, lambda to: to.submit(wait=wait, **envelope))
+                for _ in range(copies)
+            )
+        )
+        if job.capability == "approval" and job.receipts:
+            await asyncio.gather(*(self._decide(job, *each) for each in _RIVALS))
         # The answers to two copies that race may come in either order.
         job.receipts.sort(key=lambda receipt: receipt["final"])
         async with self._progress:
             self._accepted += 1
             self._progress.notify_all()
+
+    async def _decide(self, job, action, source):
+        task_id = job.receipts[0]["task_id"]
+        await self._until_taken(job, lambda to: to.act(task_id, action, source=source), or_else=409)
+
+    async def _until_taken(self, job, request, or_else=None):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_S):
+                while True:
+                    reply = await self._ask(job, request)
+                    if reply and reply.status not in (429, 503):
+                        assert reply.status in (200, 202, or_else), reply.text
+                        return
+                    await asyncio.sleep(0.1)
 
     async def _ask(self, job, request):
         """None if the replica is down or silent."""

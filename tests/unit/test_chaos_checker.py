@@ -13,11 +13,32 @@ DONE = {
     "effect": "applied",
     "dead_letter": False,
     "callback": {"state": "delivered"},
+    "children": [],
+    "decisions": [],
 }
 OPEN = DONE | {"state": "running", "final": False, "result": None}
 FAILED = DONE | {"state": "failed", "result": None, "effect": "unknown", "dead_letter": True}
 EFFECT = {"kind": "effect", "job": "j", "agent": "a", "key": "k"}
 CALLBACK = {"kind": "callback", "job": "j", "receipt": DONE}
+CHILD = DONE | {"task_id": "c1"}
+NEXT = EFFECT | {"kind": "follow-up"}
+CHAIN = {
+    "capability": "follow-up",
+    "receipts": [DONE | {"children": ["c1"]}],
+    "children": [CHILD],
+    "ledger": [EFFECT, NEXT],
+}
+UNDONE = CHAIN | {
+    "capability": "compensation",
+    "receipts": [FAILED | {"state": "compensated", "children": ["c1"]}],
+    "children": [FAILED | {"task_id": "c1"}],
+    "ledger": [EFFECT],
+}
+
+
+def decided(*decisions):
+    made = [{"by": f"user:{each}", "decision": each} for each in decisions]
+    return {"capability": "approval", "receipts": [DONE | {"decisions": made}]}
 
 
 def judged(receipts=(OPEN, DONE), ledger=(EFFECT,), rule="Never", **job):
@@ -28,6 +49,8 @@ def judged(receipts=(OPEN, DONE), ledger=(EFFECT,), rule="Never", **job):
     "run",
     [
         {},
+        CHAIN,
+        decided("approved"),
         {"receipts": [FAILED], "ledger": []},
         {"rule": "SameAgent", "ledger": [EFFECT, EFFECT]},
         {"rule": "AnyAgent", "ledger": [EFFECT, EFFECT | {"agent": "b"}]},
@@ -44,6 +67,13 @@ def test_what_the_guarantees_allow_passes(run):
     [
         ({"receipts": []}, "never accepted"),
         ({"missing": True}, "lost"),
+        ({"capability": "follow-up"}, "child was lost"),
+        (CHAIN | {"ledger": [EFFECT, NEXT, NEXT]}, "made twice"),
+        (CHAIN | {"receipts": [DONE]}, "other children"),
+        (CHAIN | {"ledger": [EFFECT]}, "no effect"),
+        (UNDONE, "nothing undone"),
+        (decided("approved", "rejected"), "exactly once"),
+        (decided("rejected"), "without approval"),
         ({"receipts": [OPEN]}, "stuck"),
         ({"receipts": [OPEN | {"task_id": "t2"}, DONE]}, "two tasks"),
         ({"receipts": [FAILED, DONE]}, "final state changed"),
