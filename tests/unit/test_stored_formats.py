@@ -8,8 +8,10 @@ import pytest
 from pydantic import TypeAdapter
 
 from agent_reach import keys, table, usage
+from agent_reach.resources.context import Header
 from agent_reach_gateway.admission import idempotency
 from agent_reach_gateway.admission.parsing import parse_submission
+from agent_reach_gateway.lifecycle.history import History
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.store.record import UnreadableRecord, read_record
 from agent_reach_gateway.store.resource import from_resource
@@ -19,8 +21,16 @@ def samples(name):
     return json.loads((Path(__file__).parent / "stored" / name).read_text(encoding="utf-8"))
 
 
-TASKS, DOCUMENTS = samples("task-1.json"), samples("documents-1.json")
-MODELS = (table.Table, table.Shard, usage.UsageReport, keys.ApiKey, keys.SigningKeys)
+TASKS, DOCUMENTS = samples("task-1.json"), samples("documents-1.json") | samples("contexts-1.json")
+MODELS = (
+    table.Table,
+    table.Shard,
+    usage.UsageReport,
+    keys.ApiKey,
+    keys.SigningKeys,
+    Header,
+    History,
+)
 
 
 def within(now, then):
@@ -48,9 +58,11 @@ def test_a_record_from_a_later_release_is_not_guessed_at():
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_stored_document_reads_back_whole(model):
-    stored = DOCUMENTS[model.__name__]
+    stored, adapter = DOCUMENTS[model.__name__], TypeAdapter(model)
 
-    assert within(model.model_validate(stored).model_dump(mode="json"), stored) == stored
+    assert (
+        within(adapter.dump_python(adapter.validate_python(stored), mode="json"), stored) == stored
+    )
 
 
 def test_stored_keys_give_the_same_secrets():
