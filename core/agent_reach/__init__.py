@@ -1,9 +1,43 @@
 """Agent-Reach: the delivery layer between AI agents on Kubernetes.
 
-The public Python API is what this module exports. Every submodule is private, and is shared by
-the operator, the gateway and the command line.
+The public Python API is what this module exports. Every submodule is private.
 """
+
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = ["__version__"]
+__all__ = [
+    "AsyncClient",
+    "AsyncHandle",
+    "Client",
+    "Event",
+    "Handle",
+    "ReachError",
+    "Receipt",
+    "Refused",
+    "TaskFailed",
+    "Unreachable",
+    "__version__",
+]
+
+if TYPE_CHECKING:
+    from agent_reach.sdk.blocking import Client, Handle
+    from agent_reach.sdk.client import AsyncClient
+    from agent_reach.sdk.errors import ReachError, Refused, TaskFailed, Unreachable
+    from agent_reach.sdk.handle import AsyncHandle
+    from agent_reach.sdk.models import Event, Receipt
+else:
+    _HOMES = ("models", "errors", "client", "blocking")
+
+    def __getattr__(name):
+        # The servers and the command line import this package too, and need none of the SDK.
+        for home in _HOMES if name in __all__ else ():
+            if found := getattr(importlib.import_module(f"agent_reach.sdk.{home}"), name, None):
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

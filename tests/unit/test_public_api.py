@@ -16,14 +16,17 @@ def packages_loaded_by(code):
 
 
 def test_the_public_api_is_exactly_this():
-    assert agent_reach.__all__ == ["__version__"]
+    assert agent_reach.__all__ == [
+        *("AsyncClient", "AsyncHandle", "Client", "Event", "Handle"),
+        *("ReachError", "Receipt", "Refused", "TaskFailed", "Unreachable", "__version__"),
+    ]
     assert all(hasattr(agent_reach, name) for name in agent_reach.__all__)
 
 
 def test_importing_the_library_loads_no_server_dependency():
-    loaded = packages_loaded_by("import agent_reach")
-    assert "agent_reach" in loaded
-    assert not loaded & {*SERVER_PACKAGES, "agent_reach_cli", "typer"}
+    loaded = packages_loaded_by("from agent_reach import *")
+    assert "httpx2" in loaded
+    assert not loaded & {*SERVER_PACKAGES, "agent_reach_cli", "typer", "starlette", "psycopg"}
 
 
 def test_help_and_version_load_no_server_code():

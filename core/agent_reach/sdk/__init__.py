@@ -1,0 +1,1 @@
+"""The client and the agent side. Private: `agent_reach` exports what is public."""

@@ -1,0 +1,259 @@
+"""The client. The one that blocks is a wrapper around this."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+
+from agent_reach.sdk import values
+from agent_reach.sdk.connection import Connection, step
+from agent_reach.sdk.delivery import Scope, current
+from agent_reach.sdk.discovery import discover
+from agent_reach.sdk.errors import Refused, Unreachable
+from agent_reach.sdk.handle import AsyncHandle, read_document
+from agent_reach.sdk.models import Receipt
+from agent_reach.sdk.values import Duration
+from agent_reach.wire import Session
+
+T = TypeVar("T")
+
+NO_PAYLOAD: Any = object()
+# A Task cannot be collected within its window, so a long one would fill the store.
+_OWN_WINDOW_S = 60
+_FIRST_WAIT_S = 5
+_MAX_REPLAYS = 10
+
+
+class Options(TypedDict, total=False):
+    """The fields of an envelope, with durations in place of `timeout_ms` and the window."""
+
+    idempotency_key: str | None
+    idempotency_window: Duration | None
+    timeout: Duration | None
+    expires_at: datetime | None
+    priority: int
+    capability: str | None
+    query: str | None
+    tags: Sequence[str] | None
+    on_unsure: Literal["hold", "best", "reject", "ask"] | None
+    gather: dict[str, Any] | None
+    session_id: str | None
+    context_pointer: str | None
+    attachments: Sequence[str] | None
+    reply_to: str | None
+    reply_capability: str | None
+    trace_id: str | None
+    parent_id: str | None
+    detached: bool
+
+
+class AsyncClient:
+    """Calls agents through a gateway.
+
+    `gateway` defaults to REACH_GATEWAY, and `token` to REACH_TOKEN; in a pod both are found. A
+    Path is read anew for each request. `source` names the caller where authentication is off.
+    A request is tried again for as long as `patience`.
+    """
+
+    def __init__(
+        self,
+        gateway: str | None = None,
+        *,
+        token: str | Path | None = None,
+        source: str | None = None,
+        patience: Duration = 30,
+    ) -> None:
+        self._own = Connection(discover(gateway, token))
+        self._was_told = bool(gateway or token)
+        self._source = source
+        self._patience = values.seconds(patience)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._own.close()
+
+    @overload
+    async def call(
+        self,
+        target: str,
+        payload: Any = ...,
+        *,
+        returns: type[T],
+        follow: bool = False,
+        **options: Unpack[Options],
+    ) -> T: ...
+    @overload
+    async def call(
+        self,
+        target: str,
+        payload: Any = ...,
+        *,
+        returns: None = None,
+        follow: bool = False,
+        **options: Unpack[Options],
+    ) -> Any: ...
+    async def call(
+        self,
+        target: str,
+        payload: Any = NO_PAYLOAD,
+        *,
+        returns: Any = None,
+        follow: bool = False,
+        **options: Unpack[Options],
+    ) -> Any:
+        """Submits, waits, and gives the result: as the type `returns`, or else as JSON values."""
+        handle = await self._submit(_envelope(target, payload, options), _FIRST_WAIT_S)
+        return await handle.result(returns, follow=follow)
+
+    async def submit(
+        self, target: str, payload: Any = NO_PAYLOAD, **options: Unpack[Options]
+    ) -> AsyncHandle:
+        """`target` is a capability's id, or a whole target such as agent://NAME."""
+        return await self._submit(_envelope(target, payload, options), 0)
+
+    async def task(self, task_id: str) -> AsyncHandle:
+        path = f"/v1/tasks/{step(task_id)}"
+        return self._handle(await self._connection.json("GET", path, patience=self._patience))
+
+    async def store(
+        self,
+        content: str | bytes,
+        content_type: str | None = None,
+        *,
+        expires_in: Duration | None = None,
+        for_caller: bool = False,
+    ) -> str:
+        """Gives the document's pointer. In a handler, `for_caller` makes it the task's caller's."""
+        usual = "text/plain; charset=utf-8" if isinstance(content, str) else None
+        scope = self._scope if for_caller else None
+        document = await self._connection.json(
+            "POST",
+            "/v1/contexts",
+            content.encode() if isinstance(content, str) else bytes(content),
+            params={
+                "expires_in": None if expires_in is None else values.seconds(expires_in),
+                "source": None if scope else self._caller,
+            },
+            headers={"Content-Type": content_type or usual or "application/octet-stream"},
+            token=scope.delivery.receipt_token if scope else None,
+            patience=self._patience,
+        )
+        return str(document["pointer"])
+
+    async def read(self, pointer: str) -> bytes:
+        """A document, or the part of it that the pointer names."""
+        token = None
+        if scope := self._scope:
+            given = [scope.delivery.context_pointer or "", *(scope.delivery.attachments or ())]
+            if pointer.strip().partition("#")[0] in (each.partition("#")[0] for each in given):
+                token = scope.delivery.receipt_token
+        return await read_document(self._connection, pointer, patience=self._patience, token=token)
+
+    async def session(self, session_id: str) -> Session | None:
+        """Its summary and turns. None until a task of it has ended, and once it has expired."""
+        scope = self._scope
+        held = scope.delivery if scope and scope.delivery.session_id == session_id else None
+        try:
+            found = await self._connection.json(
+                "GET",
+                f"/v1/sessions/{step(session_id)}",
+                params={"source": None if held else self._caller},
+                token=held.receipt_token if held else None,
+                patience=self._patience,
+            )
+        except Refused as refusal:
+            if refusal.code == "context_not_found":
+                return None
+            raise
+        return Session.model_validate(found)
+
+    @property
+    def _scope(self) -> Scope | None:
+        """The handler that we are in, unless this client is for another gateway or identity."""
+        scope = current.get()
+        if scope and self._was_told and scope.connection.access != self._own.access:
+            return None
+        return scope
+
+    @property
+    def _connection(self) -> Connection:
+        scope = self._scope
+        return scope.connection if scope else self._own
+
+    @property
+    def _caller(self) -> str | None:
+        scope = self._scope
+        return f"agent:{scope.agent}" if scope else self._source
+
+    def _handle(self, answer: Any) -> AsyncHandle:
+        receipt = Receipt.model_validate(answer)
+        return AsyncHandle(self._connection, receipt, self._patience, self._caller)
+
+    async def _submit(self, envelope: dict[str, Any], wait: float) -> AsyncHandle:
+        scope = current.get()
+        inherited: dict[str, Any] = {"source": self._caller}
+        if scope:
+            parent = scope.delivery
+            inherited["trace_id"] = parent.trace_id
+            if self._scope:
+                inherited |= {"parent_id": parent.task_id, "session_id": parent.session_id}
+        envelope = inherited | envelope
+        if envelope.get("idempotency_key") is not None:
+            return await self._post(envelope, wait)
+        window = max(_OWN_WINDOW_S, 2 * self._patience)
+        if scope is None:
+            return await self._post(
+                envelope | {"idempotency_key": secrets.token_hex(16)}, wait, window
+            )
+        key, window = scope.key_for(envelope), window + scope.delivery.time_left
+        for replay in range(_MAX_REPLAYS):
+            keyed = envelope | {"idempotency_key": f"{key}.{replay}"}
+            handle = await self._post(keyed, wait, window)
+            if not _came_to_nothing(handle.receipt, envelope.get("parent_id")):
+                break
+        return handle
+
+    async def _post(self, envelope: dict[str, Any], wait: float, window: float = 0) -> AsyncHandle:
+        ours = window and envelope.get("idempotency_window_s") is None
+        body = envelope | {"idempotency_window_s": math.ceil(window)} if ours else envelope
+        body = {name: each for name, each in body.items() if each is not None or name == "payload"}
+        try:
+            answer = await self._connection.json(
+                "POST", "/v1/tasks", body, params={"wait": wait}, patience=self._patience
+            )
+        except Unreachable as error:
+            error.idempotency_key = envelope["idempotency_key"]
+            raise
+        except Refused as refusal:
+            if ours and refusal.problem.get("field") == "idempotency_window_s":
+                return await self._post(envelope, wait)  # The capability's own is shorter still.
+            raise
+        return self._handle(answer)
+
+
+def _came_to_nothing(child: Receipt, parent_id: str | None) -> bool:
+    """It is a call of the task that ours replays, and deserves another try."""
+    return child.final and child.effect == "none" and child.parent_id != parent_id
+
+
+def _envelope(target: str, payload: Any, options: Options) -> dict[str, Any]:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        known = ", ".join(Options.__annotations__)
+        raise TypeError(f"there is no option {min(unknown)}; there are {known}")
+    fields: dict[str, Any] = dict(options)
+    if (timeout := fields.pop("timeout", None)) is not None:
+        fields["timeout_ms"] = math.ceil(values.seconds(timeout) * 1000)
+    if (window := fields.pop("idempotency_window", None)) is not None:
+        fields["idempotency_window_s"] = math.ceil(values.seconds(window))
+    if payload is not NO_PAYLOAD:
+        fields["payload"] = payload
+    fields["target"] = target if "://" in target else f"router://capability/{target.strip()}"
+    envelope: dict[str, Any] = values.to_json(fields)
+    return envelope

@@ -1,0 +1,52 @@
+"""One tree of exceptions. Those of httpx end in `connection.py`."""
+
+from typing import Any
+
+from agent_reach.sdk.models import Receipt
+from agent_reach.wire import Effect
+
+
+class ReachError(Exception):
+    """`code` is stable, and `message` names the cause and the remedy."""
+
+    def __init__(self, code: str, message: str, *, receipt: Receipt | None = None) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.receipt = receipt
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class Refused(ReachError):
+    """The gateway said no, and did nothing."""
+
+    status: int
+    problem: dict[str, Any]
+    """The whole refusal, with `field`, `path` and `suggestion` where they apply."""
+    retry_after: float = 0
+    """In seconds, where the same request may succeed later."""
+
+
+class Unreachable(ReachError):
+    """No answer came, so the request may or may not have been taken."""
+
+    idempotency_key: str | None = None
+    """Of a submission. Send it again with this key, and there is still one task."""
+
+
+class TaskFailed(ReachError):
+    """The task ended without success. `receipt.effect` says whether an agent acted."""
+
+    receipt: Receipt
+
+
+class AgentError(ReachError):
+    """Raise it in a handler to fail the task. `effect` says whether the handler has acted."""
+
+    def __init__(self, code: str, message: str, *, effect: Effect = "none") -> None:
+        if effect not in ("none", "unknown", "applied"):
+            raise ValueError(f"effect is none, unknown or applied, and not {effect!r}")
+        super().__init__(code, message)
+        self.effect = effect

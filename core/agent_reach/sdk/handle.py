@@ -1,0 +1,154 @@
+"""A task, as its caller holds it."""
+
+import math
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, TypeVar, overload
+
+from pydantic import TypeAdapter
+
+from agent_reach import jsontext
+from agent_reach.sdk import values
+from agent_reach.sdk.connection import Connection, Patience, step
+from agent_reach.sdk.errors import ReachError, TaskFailed, Unreachable
+from agent_reach.sdk.models import Event, Receipt
+from agent_reach.sdk.values import Duration
+
+T = TypeVar("T")
+
+# Under the idle timeout of most proxies.
+_LONG_POLL_S = 25
+
+
+def is_the_end(receipt: Receipt, follow: bool) -> bool:
+    return receipt.final and not (follow and receipt.follow_ups)
+
+
+async def read_document(
+    connection: Connection, pointer: str, *, patience: float, token: str | None = None
+) -> bytes:
+    name, _, part = pointer.strip().removeprefix("context://").partition("#")
+    response = await connection.request(
+        "GET",
+        f"/v1/contexts/{step(name)}",
+        headers={"Range": part} if part else None,
+        patience=patience,
+        token=token,
+    )
+    return response.content
+
+
+class AsyncHandle:
+    """It comes from `AsyncClient.submit` or `AsyncClient.task`."""
+
+    def __init__(
+        self, connection: Connection, receipt: Receipt, patience: float, source: str | None
+    ) -> None:
+        self.id = receipt.task_id
+        self.receipt = receipt
+        """As it was last seen."""
+        self._connection = connection
+        self._patience = patience
+        self._source = source
+        self._path = f"/v1/tasks/{step(self.id)}"
+
+    async def wait(self, timeout: Duration | None = None, *, follow: bool = False) -> Receipt:
+        """The final receipt, or the current one once `timeout` has passed.
+
+        With `follow`, that of the first follow-up that did not succeed, or else of the last.
+        """
+        end = math.inf if timeout is None else time.monotonic() + values.seconds(timeout)
+        receipt = self.receipt
+        while not is_the_end(receipt, follow):
+            wait = round(min(max(end - time.monotonic(), 0), _LONG_POLL_S), 3)
+            # A connection that breaks late in its wait must still leave time to try again.
+            patience = min(wait + self._patience, end - time.monotonic())
+            receipt = await self._ask("GET", "", None, patience, wait=wait, follow=follow)
+            if time.monotonic() >= end:
+                break
+        return receipt
+
+    @overload
+    async def result(self, returns: type[T], *, follow: bool = False) -> T: ...
+    @overload
+    async def result(self, returns: None = None, *, follow: bool = False) -> Any: ...
+    async def result(self, returns: Any = None, *, follow: bool = False) -> Any:
+        """Waits for the end. Raises TaskFailed unless it is a success."""
+        receipt = await self.wait(follow=follow)
+        if receipt.state != "succeeded":
+            error = receipt.error
+            code, message = (error.code, error.message) if error else (receipt.state, "")
+            raise TaskFailed(code, message, receipt=receipt)
+        result = receipt.result
+        if pointer := receipt.result_pointer:
+            stored = await read_document(self._connection, pointer, patience=self._patience)
+            result = jsontext.loads(stored)
+        try:
+            return result if returns is None else values.from_json(result, TypeAdapter(returns))
+        except ValueError as error:
+            message = f"The task succeeded, but its result is no {returns}: {values.faults(error)}"
+            raise ReachError("result_unexpected", message, receipt=receipt) from error
+
+    async def stream(self, *, follow: bool = False) -> AsyncGenerator[Event, None]:
+        """The current receipt, then what happens, and the final receipt last. It reconnects."""
+        last_id, receipt, first = "", self.receipt, True
+        patience: Patience | None = None
+        while True:
+            events = self._connection.events(f"{self._path}/events", {"follow": follow}, last_id)
+            try:
+                async with aclosing(events):
+                    async for sent in events:
+                        patience, last_id = None, sent.id or last_id
+                        if sent.event == "receipt":
+                            before, receipt = receipt, self._seen(jsontext.loads(sent.data))
+                            if first or receipt != before:
+                                yield Event("receipt", receipt)
+                            if is_the_end(receipt, follow):
+                                return
+                            first = False
+                        elif sent.event in ("output", "progress"):
+                            piece = jsontext.loads(sent.data)
+                            kind: Any = sent.event
+                            yield Event(kind, receipt, piece["text"], piece["attempt"])
+                raise Unreachable("unreachable", "The gateway keeps ending the stream early.")
+            except ReachError as error:
+                error.receipt = receipt
+                patience = patience or Patience(self._patience)
+                await patience.after(error)
+
+    async def cancel(self) -> Receipt:
+        """With its descendants. A task that has ended stays as it is."""
+        return await self._ask("POST", "/cancel", None, self._patience)
+
+    async def approve(self, comment: str | None = None) -> Receipt:
+        """As `reject` and `give_input` do, it answers the question in `receipt` and no other."""
+        return await self._decide("approve", comment=comment)
+
+    async def reject(self, comment: str | None = None) -> Receipt:
+        return await self._decide("reject", comment=comment)
+
+    async def give_input(self, value: Any) -> Receipt:
+        return await self._decide("input", input=values.to_json(value))
+
+    async def _decide(self, action: str, **body: Any) -> Receipt:
+        body |= {"turn": self.receipt.turn, "source": self._source}
+        return await self._ask("POST", f"/{action}", body, self._patience)
+
+    async def _ask(
+        self, method: str, below: str, body: object, patience: float, **params: Any
+    ) -> Receipt:
+        try:
+            answer = await self._connection.json(
+                method, self._path + below, body, params=params, patience=patience
+            )
+        except ReachError as error:
+            error.receipt = self.receipt
+            raise
+        return self._seen(answer)
+
+    def _seen(self, answer: Any) -> Receipt:
+        receipt = Receipt.model_validate(answer)
+        if receipt.task_id == self.id:
+            self.receipt = receipt
+        return receipt

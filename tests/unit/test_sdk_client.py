@@ -1,0 +1,80 @@
+from dataclasses import dataclass
+from decimal import Decimal
+
+import jsonschema_rs
+import jwt
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from agent_reach import ReachError, jsontext
+from agent_reach.sdk import discovery, values
+
+SCALARS = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.text()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.decimals(-(10**30), 10**30, places=25)
+)
+JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
+
+
+@pytest.fixture
+def projected(monkeypatch, tmp_path):
+    for name in ("REACH_GATEWAY", "REACH_TOKEN", "REACH_TOKEN_FILE", "KUBERNETES_SERVICE_HOST"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(discovery, "_PROJECTED_TOKEN", tmp_path / "token")
+    return tmp_path / "token"
+
+
+@given(JSON)
+def test_json_values_are_sent_as_they_are(value):
+    assert jsontext.encode(values.to_json(value)) == jsontext.encode(value)
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("inf"), Decimal("NaN")])
+def test_a_number_that_json_lacks_is_refused_and_not_sent_as_null(number):
+    with pytest.raises(ValueError, match="JSON has no number"):
+        values.to_json({"a": [number]})
+
+
+def test_a_decimal_field_is_a_number_that_its_own_schemas_accept():
+    @dataclass
+    class Price:
+        amount: Decimal
+
+    adapter = TypeAdapter(Price)
+    sent = values.to_json(Price(Decimal("49.90")), adapter)
+    assert jsontext.dumps(sent) == '{"amount":49.90}'
+    for mode in ("validation", "serialization"):
+        assert jsonschema_rs.is_valid(values.schema_of(adapter, mode), {"amount": 49.9})
+    assert values.from_json({"amount": 0.1}, adapter) == Price(Decimal("0.1"))
+
+
+def test_in_a_pod_the_token_names_the_installation_and_is_read_anew(projected, monkeypatch):
+    assert discovery.discover(None, None) == discovery.Access("http://127.0.0.1:8080", None)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "set by the kubelet")
+    assert discovery.discover(None, None).url == "http://agent-reach-gateway.agent-reach.svc:8080"
+    projected.write_text(jwt.encode({"aud": ["agent-reach.blue"]}, "k" * 32))
+    access = discovery.discover(None, None)
+    assert access.url == "http://agent-reach-gateway.blue.svc:8080"
+    projected.write_bytes(b"\xef\xbb\xbfrotated\r\n")
+    assert access.credential() == "rotated"
+    projected.unlink()
+    with pytest.raises(ReachError, match="Cannot read the token"):
+        access.credential()
+
+
+def test_arguments_come_before_variables_and_variables_before_the_pod(projected, monkeypatch):
+    projected.write_text("projected")
+    monkeypatch.setenv("REACH_GATEWAY", " http://127.0.0.1:1/reach/ ")
+    monkeypatch.setenv("REACH_TOKEN", "key\n")
+    assert discovery.discover(None, None) == discovery.Access("http://127.0.0.1:1/reach", "key")
+    given = discovery.discover("http://127.0.0.1:2", "given")
+    assert given == discovery.Access("http://127.0.0.1:2", "given")
+    assert "given" not in repr(given)
+    with pytest.raises(ValueError, match=r"http\(s\)://HOST"):
+        discovery.discover("127.0.0.1:8080", None)
