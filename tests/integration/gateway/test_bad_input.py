@@ -125,7 +125,7 @@ async def test_an_envelope_as_an_editor_saved_it_is_read_like_a_clean_one(mesh):
     assert (reply.status, reply["result"]) == (200, " 你好 ")
 
 
-@pytest.mark.parametrize("task_id", [unique("rt"), "No Such", "..%2F..%2Fsecrets", "x" * 2000])
+@pytest.mark.parametrize("task_id", ["rt-absent", "No Such", "..%2F..%2Fsecrets", "x" * 2000])
 async def test_an_unknown_task_is_not_found(mesh, task_id):
     assert (await mesh.gateway.get(f"/v1/tasks/{task_id}")).refusal[0] == 404
 
