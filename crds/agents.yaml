@@ -69,10 +69,11 @@ spec:
               protocol:
                 default: Envelope
                 description: Envelope posts the whole envelope and takes receipts. HTTP posts the payload
-                  alone.
+                  alone. With Pull, the agent claims its tasks.
                 enum:
                 - Envelope
                 - HTTP
+                - Pull
                 type: string
               endpoint:
                 description: Where the agent listens.
@@ -138,7 +139,7 @@ spec:
                   rule: '!has(self.url) || self.url.matches(''^ *(?i:https?)://[^/?#@ ]+([/?][^# ]*)?
                     *$'')'
               health:
-                description: How the operator probes an endpoint that is a URL.
+                description: How the operator tells that the agent is ready, unless it is a Service.
                 properties:
                   path:
                     maxLength: 1024
@@ -149,6 +150,17 @@ spec:
                   interval:
                     default: 5s
                     description: The time between probes.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
+                      rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
+                        *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                        *)$')
+                  heartbeatTTL:
+                    default: 30s
+                    description: How long an instance of a Pull or self-registered agent counts as live
+                      after a heartbeat, from 1s to 1h.
                     maxLength: 40
                     type: string
                     x-kubernetes-validations:
@@ -257,9 +269,10 @@ spec:
                 default: false
                 description: True stops new deliveries. Its tasks wait.
                 type: boolean
-            required:
-            - endpoint
             type: object
+            x-kubernetes-validations:
+            - message: 'endpoint is required, except with protocol: Pull, which takes none'
+              rule: has(self.endpoint) != (self.protocol == 'Pull')
           status:
             description: What the operator found.
             properties:

@@ -47,19 +47,21 @@ gateway:
     port: 8080
     # Where agents post their receipts. The default is the Service's address.
     publicUrl: null
+    # Where other replicas reach a pod, to pass on agents' output. The default is its address.
+    advertiseHost: null
     # Where Tasks are kept.
     store: kubernetes
     # With none, a caller's source is taken on trust and everyone has every role.
     auth: required
     # The audience that Kubernetes tokens must have. The default is agent-reach.NAMESPACE.
     audience: null
-    # The hosts, *.domains and CIDRs that callbacks may go to.
+    # The hosts, *.domains and CIDRs that callbacks and self-registered agents may be at.
     egressAllow: []
     # How many tasks a second one caller may submit to one replica.
     callerRate: 500
     # The share of the store budget that one caller may hold.
     callerShare: 0.8
-    # How many requests may wait for a receipt at one replica.
+    # How many waits, streams and claims may be open at one replica.
     maxWaits: 4096
     # The sentence model for routing by meaning: a hub name, a folder, or none. The image holds this
     # one. With semanticEmbeddingsUrl, it is that endpoint's name for its model.
@@ -135,6 +137,8 @@ operator:
     port: 8081
     # How many unsuccessful Tasks and dead letters are kept.
     storeMaxFailedTasks: 1000
+    # How long a self-registered Agent is kept with no live instance.
+    keepRegistrations: 1h
 
   resources:
     requests: {cpu: 50m, memory: 128Mi}

@@ -32,13 +32,28 @@ class ApiKey(BaseModel, frozen=True):
     roles: tuple[Role, ...]
     agent: str | None = None
     """The agent that it speaks as."""
+    capabilities: tuple[str, ...] = ()
+    """The ids that this agent may register itself with."""
 
     @classmethod
-    def issue(cls, name: str, roles: tuple[Role, ...], agent: str | None) -> tuple[Self, str]:
+    def issue(
+        cls,
+        name: str,
+        roles: tuple[Role, ...],
+        agent: str | None,
+        capabilities: tuple[str, ...] = (),
+    ) -> tuple[Self, str]:
         """The record to store, and the token to show once."""
         key_id = secrets.token_hex(8)
         token = f"reach_{key_id}_{secrets.token_urlsafe(32)}"
-        return cls(name=name, id=key_id, sha256=_digest(token), roles=roles, agent=agent), token
+        return cls(
+            name=name,
+            id=key_id,
+            sha256=_digest(token),
+            roles=roles,
+            agent=agent,
+            capabilities=capabilities,
+        ), token
 
     @property
     def source(self) -> str:

@@ -47,6 +47,10 @@ class AgentRoute(BaseModel, frozen=True):
     service_account: str | None = None
     """NAMESPACE/NAME. No two agents in a table have the same one."""
     credentials: Credentials | None = None
+    registered: bool = False
+    """It came from a caller, so its endpoint must pass the egress policy."""
+    heartbeat_ttl_s: int | None = None
+    """Set if its health comes from the Leases of its instances."""
 
 
 class AgentDetails(BaseModel, frozen=True):

@@ -26,6 +26,7 @@ _STATUS = {
     "circular_dispatch_detected": 409,
     "parent_ended": 409,
     "state_conflict": 409,
+    "agent_declared": 409,
     "force_required": 409,
     "payload_too_large": 413,
     "context_too_long": 413,

@@ -35,6 +35,9 @@ class GatewaySettings(ServerSettings):
     public_url: str | None = Field(default=None, pattern=r"^https?://[^\s?#]+$")
     """Where agents reach the gateway, with any path prefix. With several replicas, give their
     shared address. The default is this process's own."""
+    advertise_host: str | None = None
+    """The address at which other replicas reach this one, to pass on agents' output. The default
+    is --host, or the machine's name if that is every address."""
     store: Literal["kubernetes"] = "kubernetes"
     """Where Tasks are kept."""
 
@@ -47,14 +50,14 @@ class GatewaySettings(ServerSettings):
     tls_key: FilePath | None = None
     """The certificate's private key."""
     egress_allow: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
-    """The hosts, *.domains and CIDRs that callbacks may go to, separated by commas."""
+    """The hosts, *.domains and CIDRs of callbacks and self-registered agents, with commas."""
 
     caller_rate: float = Field(default=500, gt=0)
     """How many tasks a second one caller may submit to one replica."""
     caller_share: float = Field(default=0.8, gt=0, le=1)
     """The share of the store budget that one caller may hold."""
     max_waits: int = Field(default=4096, ge=2)
-    """How many requests may wait for a receipt at one replica. One caller gets half."""
+    """How many waits, streams and claims may be open at one replica. One caller gets half."""
 
     semantic_model: str = SemanticOptions.model
     """The ONNX sentence model for routing by meaning: a hub name, a folder, or none for n-grams
@@ -101,9 +104,12 @@ class GatewaySettings(ServerSettings):
 
     @property
     def base_url(self) -> str:
-        if self.public_url:
-            return self.public_url.rstrip("/")
-        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        return self.public_url.rstrip("/") if self.public_url else self.own_url
+
+    @property
+    def own_url(self) -> str:
+        everywhere = self.host in ("0.0.0.0", "::")
+        host = self.advertise_host or (socket.gethostname() if everywhere else self.host)
         scheme = "https" if self.tls_cert else "http"
         return str(URL.build(scheme=scheme, host=host, port=self.port))
 

@@ -16,6 +16,7 @@ from agent_reach_operator.observe.probes import MAX_CONCURRENT, probing_session
 from agent_reach_operator.reconciler import Reconciler
 from agent_reach_operator.retention.choice import Budget
 from agent_reach_operator.retention.collector import Collector
+from agent_reach_operator.retention.registrations import Registrations
 from agent_reach_operator.server import serving
 from agent_reach_operator.settings import OperatorSettings
 
@@ -64,4 +65,6 @@ async def _operate(settings: OperatorSettings) -> None:
         ):
             log.info("operator_started", namespace=settings.namespace, port=settings.port)
             workers.create_task(reconciler.run())
+            keep = settings.keep_registrations
+            workers.create_task(Registrations(kube, keep, reconciler.unused_registrations).run())
             workers.create_task(Collector(kube, reconciler.config_maps, budget).run())

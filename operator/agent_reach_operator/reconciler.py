@@ -8,11 +8,13 @@ import aiohttp
 
 from agent_reach.kube import kinds
 from agent_reach.kube.client import Kube
+from agent_reach.kube.kinds import Kind
 from agent_reach_operator import metrics
 from agent_reach_operator.apply.config_maps import ConfigMaps
 from agent_reach_operator.apply.publisher import Publisher
 from agent_reach_operator.apply.statuses import StatusWriter
 from agent_reach_operator.loops import repeat
+from agent_reach_operator.observe.instances import Instances
 from agent_reach_operator.observe.mirror import Mirror
 from agent_reach_operator.observe.probes import Probes
 from agent_reach_operator.observe.resources import mirror_resources
@@ -28,6 +30,7 @@ from agent_reach_operator.plan.declared import (
 )
 from agent_reach_operator.plan.health import Sightings, service_of
 from agent_reach_operator.plan.routes import LastKnown, Plan, plan_routes, unpublished_reports
+from agent_reach_operator.retention.registrations import unused
 
 _EVERY_S = 2.0
 
@@ -53,6 +56,7 @@ class Reconciler:
         self._services = Services(kube, group, wake)
         self._probes = Probes(probing, group, wake)
         self._secrets = Secrets(kube, wake)
+        self._instances = Instances(kube, wake)
         self._publisher = Publisher(kube, self.config_maps)
         self._agent_statuses = StatusWriter(kube, self._agents)
         self._capability_statuses = StatusWriter(kube, self._capabilities)
@@ -64,12 +68,17 @@ class Reconciler:
         for mirror in self._mirrors:
             self._group.create_task(mirror.run())
         self._group.create_task(self._secrets.run())
+        self._group.create_task(self._instances.run())
         self._group.create_task(self._agent_statuses.run())
         self._group.create_task(self._capability_statuses.run())
         for mirror in self._mirrors:
             await mirror.listed.wait()
         self._group.create_task(watch_for_changes(self._namespace, self._mirrors))
         await repeat("reconciler", self._reconcile, self._wake, every=_EVERY_S)
+
+    def unused_registrations(self) -> set[tuple[Kind, str]]:
+        live = self._instances.live
+        return unused(self._catalog, live) if self._catalog and live is not None else set()
 
     async def _reconcile(self) -> None:
         started = time.monotonic()
@@ -103,6 +112,7 @@ class Reconciler:
             self._services.sightings(),
             dict(self._probes.verdicts),
             dict(self._secrets.verdicts),
+            self._instances.live,
         )
         plan = await asyncio.to_thread(plan_routes, catalog, seen, self._last_known)
         self._last_known = plan.last_known

@@ -1,7 +1,10 @@
 """The operator's settings."""
 
+from datetime import timedelta
+
 from pydantic import Field
 
+from agent_reach.durations import Duration
 from agent_reach.settings import ServerSettings
 
 
@@ -10,3 +13,5 @@ class OperatorSettings(ServerSettings):
     """The port of /healthz, /readyz and /metrics."""
     store_max_failed_tasks: int = Field(default=1000, ge=0)
     """How many unsuccessful Tasks and dead letters are kept."""
+    keep_registrations: Duration = Field(default=timedelta(hours=1), ge=timedelta(seconds=1))
+    """How long a self-registered Agent is kept with no live instance."""

@@ -120,6 +120,16 @@ class Client:
         headers = {"Range": f"bytes={byte_range}"} if byte_range else None
         return await self.request("GET", f"/v1/contexts/{document['id']}", headers=headers)
 
+    async def worker(self, agent, action, wait=0, **body):
+        """A heartbeat or a claim."""
+        params = {"wait": wait} if wait else None
+        return await self.request("POST", f"/v1/agents/{agent}/{action}", json=body, params=params)
+
+    async def answer(self, envelope, state="succeeded", **fields):
+        return await self.using(envelope["receipt_token"]).act(
+            envelope["task_id"], "receipts", state=state, **fields
+        )
+
     async def ids(self, **filters):
         reply = await self.get("/v1/tasks", **filters)
         assert reply.status == 200, reply.text

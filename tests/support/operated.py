@@ -26,7 +26,8 @@ SERVICE_RULES = [
     _rule("discovery.k8s.io", "endpointslices", "list watch"),
 ]
 OPERATOR_RULES = [
-    _rule("agentreach.dev", "agents capabilities", "get list watch"),
+    _rule("agentreach.dev", "agents capabilities", "get list watch delete"),
+    _rule("coordination.k8s.io", "leases", "list watch delete"),
     _rule("agentreach.dev", "agents/status capabilities/status", "update"),
     _rule("agentreach.dev", "tasks", "list watch delete"),
     _rule("agentreach.dev", "contexts", "list watch"),

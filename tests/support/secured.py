@@ -28,8 +28,8 @@ async def secured_mesh(control_plane, *flags, replicas=2):
         yield mesh
 
 
-async def api_key(mesh, role="caller", *, name=None, agent=None):
-    key, token = ApiKey.issue(name or unique("key"), (role,), agent)
+async def api_key(mesh, role="caller", *, name=None, agent=None, offers=()):
+    key, token = ApiKey.issue(name or unique("key"), (role,), agent, tuple(offers))
     await mesh.kube.create(kinds.SECRET, keys.to_secret(key))
     await until_answered(mesh, token, 200)
     return token

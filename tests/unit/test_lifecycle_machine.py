@@ -45,7 +45,7 @@ OTHER_EVENTS = st.one_of(
     st.builds(on.AttemptEnded, NUMBERS, OUTCOMES, st.floats(0, 0.99), st.booleans()),
     st.builds(on.AttemptAbandoned, NUMBERS, st.none(), st.just("silent")),
     st.builds(on.AttemptWithdrawn, NUMBERS.map(str)),
-    st.builds(on.Heard, NUMBERS, st.booleans()),
+    st.builds(on.Heard, NUMBERS, st.booleans(), st.sampled_from([None, "remote"])),
     st.builds(on.Queued, REPLICAS, st.builds(Waiting, agent=AGENTS), st.none() | REPLICAS),
     st.builds(on.Adopted, st.none() | REPLICAS, REPLICAS),
     st.builds(on.Released, REPLICAS),
@@ -117,6 +117,13 @@ class Lifecycle(RuleBasedStateMachine):
         if len(self.task.attempts) > len(before.attempts):
             self.check_that_it_was_allowed(before, by, agent)
 
+    @rule(agent=AGENTS, claim=NUMBERS)
+    def a_worker_claims_it(self, agent, claim):
+        before = self.task
+        self.happen(on.Claimed(f"claim-{claim}", destination(agent, "Pull"), timedelta(seconds=1)))
+        if len(self.task.attempts) > len(before.attempts):
+            self.check_that_it_was_allowed(before, before.owner, agent)
+
     @rule(agent=AGENTS, outcome=OUTCOMES, fail_over=st.booleans())
     def the_owner_makes_a_whole_attempt(self, agent, outcome, fail_over):
         self.a_replica_opens_an_attempt(self.task.owner or "one", agent, "Envelope")
@@ -160,7 +167,7 @@ class Lifecycle(RuleBasedStateMachine):
         assert before.decisions or not before.admission.policy.approval.required
         assert all(decision.decision != "rejected" for decision in before.decisions)
         for doubt in self.doubts:
-            default = "SameAgent" if doubt.to.protocol == "Envelope" else "Never"
+            default = "Never" if doubt.to.protocol == "HTTP" else "SameAgent"
             rule = before.admission.policy.on_unknown_outcome or default
             assert rule != "Never"
             assert rule == "AnyAgent" or agent == doubt.to.agent

@@ -26,7 +26,8 @@ def _rule(group: str, resources: str, verbs: str, name: str | None = None) -> li
 
 
 _OPERATOR = [
-    *_rule(GROUP, "agents capabilities", "get list watch"),
+    *_rule(GROUP, "agents capabilities", "get list watch delete"),
+    *_rule("coordination.k8s.io", "leases", "list watch delete"),
     *_rule(GROUP, "agents/status capabilities/status", "update"),
     *_rule(GROUP, "tasks", "list watch delete"),
     *_rule(GROUP, "contexts", "list watch"),
@@ -40,7 +41,9 @@ _GATEWAY = [
     *_rule(GROUP, "tasks", "get list watch create"),
     *_rule(GROUP, "tasks/status", "update"),
     *_rule(GROUP, "contexts", "get list watch create update delete"),
-    *_rule("coordination.k8s.io", "leases", "get list watch create update delete"),
+    *_rule("coordination.k8s.io", "leases", "get list watch create update patch delete"),
+    *_rule(GROUP, "agents", "get create update delete"),
+    *_rule(GROUP, "capabilities", "get create update"),
     *_rule("", "configmaps", "get"),
     *_rule("", "configmaps", "list watch", table.CONFIG_MAP),
     *_rule("", "configmaps", "list watch", usage.CONFIG_MAP),

@@ -32,12 +32,18 @@ def create(
     agent: Annotated[
         str | None, typer.Option(metavar="NAME", help="Speak as this agent, in place of key:NAME.")
     ] = None,
+    capability: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ID", help="Let that agent register itself, offering this. May be repeated."
+        ),
+    ] = None,
     namespace: Namespace = _DEFAULT_NAMESPACE,
 ) -> None:
     """Print a new API key. Only its hash is stored, so it is shown once."""
     from agent_reach_cli.key import vault
 
-    key, token = vault.issue(name, role or [], agent)
+    key, token = vault.issue(name, role or [], agent, capability or [])
     vault.run(namespace, lambda kube: vault.add(kube, key))
     typer.echo(f"The key of {key.source}, as {', '.join(key.roles)}. It is shown once:", err=True)
     typer.echo(token)

@@ -24,7 +24,9 @@ def run(namespace: str, action: Callable[[Kube], Awaitable[T]]) -> T:
     return asyncio.run(connected())
 
 
-def issue(name: str, given_roles: Sequence[str], agent: str | None) -> tuple[ApiKey, str]:
+def issue(
+    name: str, given_roles: Sequence[str], agent: str | None, capabilities: Sequence[str]
+) -> tuple[ApiKey, str]:
     roles = " ".join(given_roles).lower().replace(",", " ").split()
     if unknown := [role for role in roles if role not in get_args(Role)]:
         raise CommandError(f"--role cannot be {unknown[0]!r}; use {', '.join(get_args(Role))}")
@@ -32,8 +34,15 @@ def issue(name: str, given_roles: Sequence[str], agent: str | None) -> tuple[Api
         agent, roles = _name("--agent", agent, 253), ["agent", *roles]
     elif "agent" in roles:
         raise CommandError("the agent role needs --agent, to say which agent the key speaks as")
+    ids = tuple(dict.fromkeys(" ".join(capabilities).replace(",", " ").split()))
+    if ids and agent is None:
+        raise CommandError("--capability needs --agent, to say which agent may register itself")
+    if versioned := [each for each in ids if "@" in each]:
+        raise CommandError(
+            f"--capability takes an id, which covers its versions; not {versioned[0]}"
+        )
     held = cast(tuple[Role, ...], tuple(dict.fromkeys(roles or ["caller"])))
-    return ApiKey.issue(_name("a key's name", name, 63), held, agent)
+    return ApiKey.issue(_name("a key's name", name, 63), held, agent, ids)
 
 
 async def add(kube: Kube, key: ApiKey) -> None:

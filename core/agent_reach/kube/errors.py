@@ -21,6 +21,10 @@ class Unauthorized(Forbidden):
     """The credential itself was refused, whatever it asked for."""
 
 
+class Invalid(KubeError):
+    """The object breaks its schema."""
+
+
 class Expired(KubeError):
     """The resource version is too old: list again."""
 
@@ -51,6 +55,7 @@ def error_for(status: int, message: str) -> KubeError:
         404: NotFound,
         409: Conflict,
         410: Expired,
+        422: Invalid,
         429: Unavailable,
     }
     return by_status.get(status, KubeError)(message)

@@ -1,10 +1,12 @@
 """The Agent resource."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from agent_reach.durations import parse_duration
 from agent_reach.resources.base import (
     GROUP,
     Label,
@@ -16,9 +18,10 @@ from agent_reach.resources.base import (
     rules,
 )
 
-Protocol = Literal["Envelope", "HTTP"]
+Protocol = Literal["Envelope", "HTTP", "Pull"]
 UrlPath = Annotated[str, Field(pattern=r"^/[^\s#]*$", max_length=1024)]
 
+MAX_HEARTBEAT_TTL_S = 3600
 OPT_IN_ANNOTATION = f"{GROUP}/agents"
 
 
@@ -66,12 +69,21 @@ class Endpoint(ResourceModel):
 
 
 class Health(ResourceModel):
-    """How the operator probes an endpoint that is a URL."""
+    """How the operator tells that the agent is ready, unless it is a Service."""
 
     path: UrlPath | None = None
     """A path on the URL's host that answers GET with 2xx. Unset, a TCP connection is enough."""
     interval: PositiveDurationText = "5s"
     """The time between probes."""
+    heartbeat_ttl: PositiveDurationText = Field("30s", alias="heartbeatTTL")
+    """How long an instance of a Pull or self-registered agent counts as live after a heartbeat,
+    from 1s to 1h."""
+
+    @property
+    def heartbeat_ttl_s(self) -> int:
+        return min(
+            math.ceil(parse_duration(self.heartbeat_ttl).total_seconds()), MAX_HEARTBEAT_TTL_S
+        )
 
 
 class OfferedCapability(ResourceModel):
@@ -111,6 +123,15 @@ class Credentials(ResourceModel):
 class AgentSpec(ResourceModel):
     """Who does the work, and how to reach them."""
 
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "has(self.endpoint) != (self.protocol == 'Pull')",
+                "endpoint is required, except with protocol: Pull, which takes none",
+            )
+        )
+    )
+
     display_name: str | None = Field(None, max_length=128)
     """A name for people, in any script."""
     version: str | None = Field(None, max_length=64)
@@ -122,8 +143,9 @@ class AgentSpec(ResourceModel):
     )
     """Words that an envelope can require, such as a region. Case and width are ignored."""
     protocol: Protocol = "Envelope"
-    """Envelope posts the whole envelope and takes receipts. HTTP posts the payload alone."""
-    endpoint: Endpoint
+    """Envelope posts the whole envelope and takes receipts. HTTP posts the payload alone. With
+    Pull, the agent claims its tasks."""
+    endpoint: Endpoint | None = None
     health: Health = Health()
     capabilities: list[OfferedCapability] = Field(
         default_factory=list, max_length=256, json_schema_extra=keyed_by("name")
@@ -142,6 +164,10 @@ class AgentSpec(ResourceModel):
     credentials: Credentials | None = None
     suspend: bool = False
     """True stops new deliveries. Its tasks wait."""
+
+    @property
+    def address(self) -> Endpoint:
+        return self.endpoint or Endpoint()
 
 
 class Agent(ResourceModel):

@@ -38,7 +38,7 @@ class Retry(ResourceModel):
     """The most that is added to a wait at random."""
     on_unknown_outcome: OnUnknownOutcome | None = None
     """Who may get the task again once an agent may have acted on it. The default is SameAgent
-    for Envelope agents, which must deduplicate on the key, and Never for the others."""
+    for Envelope and Pull agents, which must deduplicate on the key, and else Never."""
 
 
 class Idempotency(ResourceModel):

@@ -36,6 +36,10 @@ class Answer(WireModel):
     error: AgentError | str | None = None
     effect: Effect = "none"
     """Unless it has succeeded: whether the agent has acted so far."""
+    output: str | None = None
+    """With `running`: the next piece of what it produces. It is relayed, and not stored."""
+    progress: str | None = None
+    """With `running`: a short message for whoever follows the task."""
     summary: str | None = None
     """With `awaiting_approval` or `input_required`: what the person is asked."""
     link: str | None = None

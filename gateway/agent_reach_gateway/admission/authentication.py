@@ -53,7 +53,7 @@ class Authenticator:
         key = self._keyring.api_key(key_id)
         if key is None or not key.accepts(token):
             return None
-        return Caller(key.source, frozenset(key.roles))
+        return Caller(key.source, frozenset(key.roles), may_offer=key.capabilities)
 
     async def _by_kubernetes_token(self, token: str) -> Caller | None:
         digest = hashlib.sha256(token.encode()).digest()

@@ -20,6 +20,8 @@ class Caller:
     roles: frozenset[Role]
     trusted: bool = False
     """Authentication is off: the envelope says who is calling."""
+    may_offer: tuple[str, ...] = ()
+    """The capabilities with which its agent may register itself."""
 
     @property
     def agent(self) -> str | None:
@@ -48,6 +50,14 @@ class Caller:
         lineage = task.admission.lineage
         askers = (task.admission.source, task.caller, lineage.origin)
         return self.source in askers or self.agent in lineage.visited or self.holds(task)
+
+    def require_to_be(self, agent: str) -> None:
+        if not (self.has("admin") or self.agent == agent):
+            raise Refusal(
+                "forbidden",
+                f"{self.source} does not speak as agent {agent}. Use that Agent's serviceAccount, "
+                "or a key from `reach key create NAME --agent AGENT`.",
+            )
 
     def source_for(self, claimed: str | None) -> str:
         if self.trusted:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from agent_reach import jsontext
-from agent_reach.wire import MAX_VALUE_BYTES, Envelope
+from agent_reach.wire import MAX_VALUE_BYTES, ONE_LINE, Envelope
 from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
 from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
 from agent_reach_gateway.refusal import Refusal, nearest
@@ -91,7 +91,7 @@ def invalid_field(errors: Sequence[Mapping[str, Any]], known: Sequence[str]) -> 
             message = f"{field} is not a known field. {'' if suggestion else known_ones}".strip()
         case "missing":
             message = f"{field} is required. Add it."
-        case "string_pattern_mismatch":
+        case "string_pattern_mismatch" if error["ctx"]["pattern"] == ONE_LINE:
             message = f"{field} must be one line of text. Remove its control characters."
         case _:
             message = f"{field} is invalid: {error['msg'].removeprefix('Value error, ')}."

@@ -41,7 +41,7 @@ def for_roles(*roles: Role, or_receipt_token: bool = False, **extra: Any) -> dic
         gateway = gateway_of(request)
         gateway.require_started()
         if or_receipt_token and receipt_tokens.looks_like_one(bearer(request)):
-            request.state.caller = await gateway.desk.check_receipt_token(bearer(request), None)
+            request.state.caller = await gateway.reports.check_token(bearer(request), None)
             return
         caller = request.state.caller = await gateway.identify(bearer(request))
         request.state.source = caller.source

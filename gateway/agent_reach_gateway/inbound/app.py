@@ -11,7 +11,17 @@ from pydantic.json_schema import models_json_schema
 
 from agent_reach import __version__
 from agent_reach.wire import Problem
-from agent_reach_gateway.inbound import actions, bodies, contexts, problems, registry, route, tasks
+from agent_reach_gateway.inbound import (
+    actions,
+    bodies,
+    contexts,
+    events,
+    problems,
+    registry,
+    route,
+    tasks,
+    workers,
+)
 from agent_reach_gateway.inbound.access import gateway_of, public
 from agent_reach_gateway.service.gateway import Gateway
 
@@ -56,6 +66,8 @@ def build_app(gateway: Gateway) -> FastAPI:
     for router in (
         tasks.router,
         actions.router,
+        events.router,
+        workers.router,
         contexts.router,
         route.router,
         registry.router,

@@ -124,6 +124,11 @@ class AgentEntry(WireModel):
     queued: int
     max_concurrency: int | None
     max_queued: int | None
+    registered: bool
+    """It registered itself."""
+    instances: int | None
+    """How many are live, for a Pull or self-registered agent."""
+    last_heartbeat: datetime | None
 
 
 class AgentList(WireModel):

@@ -1,8 +1,9 @@
 """Receipts as responses, and the wait for a final one."""
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Query, Request, Response
 
@@ -14,6 +15,8 @@ from agent_reach_gateway.lifecycle.receipt import receipt_json
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.store.interface import StoreError
+
+T = TypeVar("T")
 
 _WAIT = f"How many seconds to wait for the final receipt; at most {models.MAX_WAIT_S} are waited."
 Wait = Annotated[models.Seconds, Query(description=_WAIT)]
@@ -56,13 +59,17 @@ async def waited_for(request: Request, task: Task, seconds: float, *, follow: bo
     rest = min(seconds, models.MAX_WAIT_S) - _NOTICE_HANG_UPS_AFTER_S
     if _is_the_end(reached, follow) or rest <= 0:
         return reached
-    waiting = asyncio.create_task(wait(rest))
-    hang_up = asyncio.create_task(until_hung_up(request))
+    return await unless_hung_up(request, wait(rest)) or reached
+
+
+async def unless_hung_up(request: Request, work: Coroutine[Any, Any, T]) -> T | None:
+    """For a request whose body has been read."""
+    working, hang_up = asyncio.create_task(work), asyncio.create_task(until_hung_up(request))
     try:
-        await asyncio.wait([waiting, hang_up], return_when=asyncio.FIRST_COMPLETED)
-        return waiting.result() if waiting.done() else reached
+        await asyncio.wait([working, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
     finally:
-        waiting.cancel()
+        working.cancel()
         hang_up.cancel()
 
 

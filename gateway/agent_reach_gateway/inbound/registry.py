@@ -51,7 +51,7 @@ async def get_capability(request: Request, id: str) -> CapabilityEntry:
 
 def _agent(gateway: Gateway, name: str) -> AgentEntry:
     registry = gateway.routes.registry
-    route = registry.agents[name]
+    route, instances = registry.agents[name], gateway.instances.of(name)
     return AgentEntry(
         name=name,
         display_name=route.display_name,
@@ -66,6 +66,9 @@ def _agent(gateway: Gateway, name: str) -> AgentEntry:
         queued=gateway.load.queued(name),
         max_concurrency=route.max_concurrency,
         max_queued=route.max_queued,
+        registered=route.registered,
+        instances=len(instances) if route.heartbeat_ttl_s else None,
+        last_heartbeat=max((each.renewed_at for each in instances), default=None),
     )
 
 

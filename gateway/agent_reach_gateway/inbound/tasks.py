@@ -100,15 +100,15 @@ async def report_on_task(request: Request, task_id: str) -> Response:
     """An agent reports progress or its answer. Repeats are harmless. Stop once `final` is true."""
     gateway = gateway_of(request)
     gateway.require_started()
-    claim = await gateway.desk.check_receipt_token(bearer(request), task_id)
+    claim = await gateway.reports.check_token(bearer(request), task_id)
     try:
         async with body_of(request, claim.holder, gateway.answers.max_bytes) as body:
             answer = await off_loop_if_large(len(body), lambda: parse(Answer, body))
-            return as_receipt(await gateway.desk.report(claim, answer, len(body)))
+            return as_receipt(await gateway.reports.report(claim, answer, len(body)))
     except Refusal as refusal:
         if refusal.code != "payload_too_large":
             raise
-    return as_receipt(await gateway.desk.report_too_large(claim))
+    return as_receipt(await gateway.reports.report_too_large(claim))
 
 
 async def _submit(request: Request, caller: Caller) -> Task:

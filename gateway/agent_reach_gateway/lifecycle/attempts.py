@@ -12,6 +12,7 @@ from agent_reach_gateway.lifecycle.events import (
     AttemptAbandoned,
     AttemptEnded,
     AttemptOpened,
+    Claimed,
     Failed,
     Heard,
     NotDelivered,
@@ -33,20 +34,28 @@ def may_open(task: Task, now: datetime) -> bool:
 
 
 def opened(task: Task, event: AttemptOpened, now: datetime) -> Task:
+    return _open(task, _next_attempt(task, event, now), now) if task.owner == event.by else task
+
+
+def claimed(task: Task, event: Claimed, now: datetime) -> Task:
+    if task.waiting is None or task.waiting.agent != event.to.agent:
+        return task
+    attempt = replace(_next_attempt(task, event, now), acknowledged=True, silence=event.silence)
+    return _open(task, attempt, now)
+
+
+def _next_attempt(task: Task, event: AttemptOpened | Claimed, now: datetime) -> Attempt:
+    number = len(task.attempts) + 1
+    return Attempt(number=number, permit=event.permit, to=event.to, started_at=now, turn=task.turn)
+
+
+def _open(task: Task, attempt: Attempt, now: datetime) -> Task:
     if (
         not may_open(task, now)
-        or task.owner != event.by
-        or task.only_agent not in (None, event.to.agent)
-        or any(attempt.permit == event.permit for attempt in task.attempts)
+        or task.only_agent not in (None, attempt.to.agent)
+        or any(earlier.permit == attempt.permit for earlier in task.attempts)
     ):
         return task
-    attempt = Attempt(
-        number=len(task.attempts) + 1,
-        permit=event.permit,
-        to=event.to,
-        started_at=now,
-        turn=task.turn,
-    )
     return replace(
         task,
         state=State.RUNNING,
@@ -69,9 +78,12 @@ def heard(task: Task, event: Heard, now: datetime) -> Task:
     attempt = task.open_attempt
     if attempt is None or attempt.number != event.attempt:
         return task
+    if event.remote_id and not attempt.remote_id:
+        remembered = replace(attempt, heard_at=now, acknowledged=True, remote_id=event.remote_id)
+        return _with(task, remembered)
     if event.acknowledged and not attempt.acknowledged:
         return _with(task, replace(attempt, heard_at=now, acknowledged=True))
-    limit = task.admission.policy.attempt_timeout
+    limit = clock.silence_limit(task, attempt)
     if attempt.heard_at and (not limit or now < attempt.heard_at + limit * clock.HEARTBEAT_SHARE):
         return task
     return _with(task, replace(attempt, heard_at=now))
@@ -216,7 +228,8 @@ def bound_agent(task: Task) -> str | None:
 
 
 def _rule_after_unknown(task: Task, attempt: Attempt) -> OnUnknownOutcome:
-    default: OnUnknownOutcome = "SameAgent" if attempt.to.protocol == "Envelope" else "Never"
+    deduplicates = attempt.to.protocol in ("Envelope", "Pull")
+    default: OnUnknownOutcome = "SameAgent" if deduplicates else "Never"
     return task.admission.policy.on_unknown_outcome or default
 
 

@@ -42,14 +42,19 @@ def started(task: Task, now: datetime) -> Task:
     return replace(task, paused_at=None, paused_for=paused_for, resumed_at=now)
 
 
-def silence_ends(task: Task, attempt: Attempt, sent_at: datetime | None) -> datetime | None:
-    limit = task.admission.policy.attempt_timeout
+def silence_limit(task: Task, attempt: Attempt) -> timedelta | None:
+    return attempt.silence or task.admission.policy.attempt_timeout
+
+
+def silence_ends(task: Task, attempt: Attempt, active_at: datetime | None) -> datetime | None:
+    """`active_at` is when our own connection last carried something."""
+    limit = silence_limit(task, attempt)
     if limit is None or task.paused_at:
         return None
     if attempt.heard_at:
         limit *= 1 + HEARTBEAT_SHARE
-    since = attempt.heard_at or sent_at or attempt.started_at
-    return max(since, task.resumed_at or since) + limit
+    signs = attempt.started_at, attempt.heard_at, active_at, task.resumed_at
+    return max(filter(None, signs)) + limit
 
 
 def backoff(task: Task, chance: float) -> timedelta:

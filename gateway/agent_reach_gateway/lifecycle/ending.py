@@ -63,7 +63,7 @@ def _stopped(task: Task, now: datetime) -> Task:
             attempt.outcome == "outcome_unknown"
             or (attempt.outcome == "answered" and task.only_agent)
         )
-        and attempt.to.protocol == "Envelope"
+        and (attempt.to.protocol == "Envelope" or attempt.remote_id)
         and attempt.to.agent != task.answered_by
     }
     return replace(

@@ -164,6 +164,15 @@ class AttemptOpened:
 
 
 @dataclass(frozen=True)
+class Claimed:
+    """A Pull agent takes it from its queue, through any replica."""
+
+    permit: str
+    to: Destination
+    silence: timedelta
+
+
+@dataclass(frozen=True)
 class AttemptWithdrawn:
     """The holder of the permit will never use it."""
 
@@ -176,6 +185,7 @@ class Heard:
 
     attempt: int
     acknowledged: bool = False
+    remote_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -292,6 +302,7 @@ Event = (
     | Published
     | Queued
     | AttemptOpened
+    | Claimed
     | AttemptWithdrawn
     | Heard
     | AttemptEnded

@@ -78,6 +78,8 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
             return replace(task, waiting=waiting, owner=owner, not_before=None) if mine else task
         case on.AttemptOpened():
             return attempts.opened(task, event, now)
+        case on.Claimed():
+            return attempts.claimed(task, event, now)
         case on.AttemptWithdrawn(permit):
             return attempts.withdrawn(task, permit, now)
         case on.Heard():

@@ -128,6 +128,8 @@ class Destination:
     version: int = 1
     protocol: Protocol
     url: str
+    guarded: bool = False
+    """The URL must pass the egress policy."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -141,6 +143,10 @@ class Attempt:
     heard_at: datetime | None = None
     acknowledged: bool = False
     """Its answer will come as a receipt, to any replica, and not on the sender's connection."""
+    remote_id: str | None = None
+    """What the agent calls the task. With it, any replica can ask the agent for the answer."""
+    silence: timedelta | None = None
+    """In place of attemptTimeout, for a claim."""
     ended_at: datetime | None = None
     outcome: AttemptOutcome | None = None
     effect: Effect = "unknown"

@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
+
+import aiohttp
 
 from agent_reach.wire import Answer
 from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
-from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.lifecycle.task import Attempt, Task
 
 ReadOn = Callable[[], Awaitable[int]]
 """Waits for the memory to read a large response, and gives how many bytes it may have."""
@@ -22,15 +24,45 @@ class Address:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Delivery:
+class Contact(Address):
+    """An agent's address, with the means to call it."""
+
+    session: aiohttp.ClientSession
+    """For a self-registered agent, a request may raise EgressDenied."""
+    sign: Callable[[str, str | None, bytes], Mapping[str, str]]
+    """From the act, the task's id and the body, the headers that vouch for them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    """An attempt, as its agent is told of it."""
+
     task: Task
     attempt: int
-    address: Address
     budget_s: float
     gateway_url: str
     receipt_token: Callable[[], str]
     """Signed on demand, as not every protocol has a use for it."""
-    read_on: ReadOn | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery(Handover):
+    address: Contact
+    read_on: ReadOn | None
+    on_output: Callable[[str], None]
+    """Relays the text, and counts as a sign of life even if it is empty. So does the next."""
+    on_progress: Callable[[str], None]
+    remember: Callable[[str], Awaitable[None]]
+    """Stores what the agent calls the task, so that another replica can pick it up."""
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        return self.address.session
+
+    @property
+    def remote_id(self) -> str | None:
+        """If set, the agent has the task already: ask for its answer, and do not send it."""
+        return self.task.attempts[self.attempt - 1].remote_id
 
 
 @dataclass(frozen=True)
@@ -62,3 +94,9 @@ Reply = Answered | Acknowledged | Alive | Oversized | Failed | NotDelivered | Ou
 
 class Adapter(Protocol):
     async def deliver(self, delivery: Delivery) -> Reply: ...
+
+
+@runtime_checkable
+class Cancelling(Protocol):
+    async def cancel(self, task: Task, attempt: Attempt, address: Contact) -> bool:
+        """True once the agent has heard."""

@@ -1,7 +1,9 @@
 """The Envelope protocol: the agent gets the whole envelope, and answers now or by receipts."""
 
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import aiohttp
 from pydantic import ValidationError
@@ -10,14 +12,17 @@ from yarl import URL
 from agent_reach import jsontext
 from agent_reach.wire import Answer, Failure
 from agent_reach_gateway import tracing
+from agent_reach_gateway.lifecycle import clock
 from agent_reach_gateway.lifecycle.events import Failed
 from agent_reach_gateway.lifecycle.receipt import envelope_fields, resume_fields
-from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.lifecycle.task import Attempt, Task
 from agent_reach_gateway.outbound.delivery import (
     Acknowledged,
     Address,
     Answered,
+    Contact,
     Delivery,
+    Handover,
     Oversized,
     Reply,
 )
@@ -27,60 +32,77 @@ _CANCEL_TIMEOUT_S = 5.0
 _ASK_TIMEOUT_S = 5.0
 
 
-class EnvelopeAdapter:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
+async def deliver(delivery: Delivery) -> Reply:
+    body = delivered(delivery)
+    signature = delivery.address.sign("deliver", delivery.task.id, body)
+    response = await post(
+        delivery, body, headers=signature, condense=partial(_last_event, delivery)
+    )
+    if not isinstance(response, Response):
+        return response
+    if response.status == 202:
+        return Acknowledged()
+    if not response.whole:
+        return Oversized()
+    try:
+        answer = Answer.model_validate(jsontext.loads(response.decoded()))
+    except ValueError as error:
+        return _not_an_answer(response, error)
+    if answer.state == "running":
+        return Acknowledged()
+    return Answered(answer, len(response.body), response.status)
 
-    async def deliver(self, delivery: Delivery) -> Reply:
-        response = await post(self._session, delivery, _delivered(delivery))
-        if not isinstance(response, Response):
-            return response
-        if response.status == 202:
-            return Acknowledged()
-        if not response.whole:
-            return Oversized()
+
+async def cancel(task: Task, attempt: Attempt, address: Contact) -> bool:
+    """True once the agent has heard.
+
+    A DELETE, because an agent that knows nothing of cancellation would take a POST for work.
+    """
+    url = _below(address, task.id).update_query(state=(task.ending or task.state).value)
+    response = await exchange(
+        address.session,
+        "DELETE",
+        replace(address, url=str(url)),
+        body=None,
+        headers={
+            "Idempotency-Key": task.admission.delivered_key,
+            **tracing.outgoing_headers(task.admission.trace_id, task.id),
+            **address.sign("cancel", task.id, b""),
+        },
+        timeout_s=_CANCEL_TIMEOUT_S,
+    )
+    return isinstance(response, Response) and response.status not in (429, 502, 503, 504)
+
+
+async def ask(address: Contact, capability: str, query: str) -> bool:
+    """Whether the agent would take the job. Anything but a clear yes is a no."""
+    body = jsontext.encode({"capability": capability, "query": query})
+    response = await exchange(
+        address.session,
+        "POST",
+        replace(address, url=str(_below(address, "ask"))),
+        body=body,
+        headers=address.sign("ask", None, body),
+        timeout_s=_ASK_TIMEOUT_S,
+    )
+    if isinstance(response, Response) and response.ok:
+        with suppress(jsontext.InvalidJson):
+            answer = jsontext.loads(response.body)
+            return isinstance(answer, dict) and answer.get("accept") is True
+    return False
+
+
+async def _last_event(delivery: Delivery, events: AsyncIterator[bytes]) -> bytes:
+    async for data in events:
         try:
-            answer = Answer.model_validate(jsontext.loads(response.decoded()))
-        except ValueError as error:
-            return _not_an_answer(response, error)
-        if answer.state == "running":
-            return Acknowledged()
-        return Answered(answer, len(response.body), response.status)
-
-    async def cancel(self, task: Task, address: Address) -> bool:
-        """True once the agent has heard.
-
-        A DELETE, because an agent that knows nothing of cancellation would take a POST for work.
-        """
-        url = _below(address, task.id).update_query(state=(task.ending or task.state).value)
-        response = await exchange(
-            self._session,
-            "DELETE",
-            replace(address, url=str(url)),
-            body=None,
-            headers={
-                "Idempotency-Key": task.admission.delivered_key,
-                **tracing.outgoing_headers(task.admission.trace_id, task.id),
-            },
-            timeout_s=_CANCEL_TIMEOUT_S,
-        )
-        return isinstance(response, Response) and response.status not in (429, 502, 503, 504)
-
-    async def ask(self, address: Address, capability: str, query: str) -> bool:
-        """Whether the agent would take the job. Anything but a clear yes is a no."""
-        response = await exchange(
-            self._session,
-            "POST",
-            replace(address, url=str(_below(address, "ask"))),
-            body=jsontext.encode({"capability": capability, "query": query}),
-            headers={},
-            timeout_s=_ASK_TIMEOUT_S,
-        )
-        if isinstance(response, Response) and response.ok:
-            with suppress(jsontext.InvalidJson):
-                answer = jsontext.loads(response.body)
-                return isinstance(answer, dict) and answer.get("accept") is True
-        return False
+            answer = Answer.model_validate(jsontext.loads(data))
+        except ValueError:
+            return data
+        if answer.state != "running":
+            return data
+        delivery.on_output(answer.output or "")
+        delivery.on_progress(answer.progress or "")
+    raise aiohttp.ClientPayloadError("the stream ended without an answer")
 
 
 def _below(address: Address, step: str) -> URL:
@@ -88,16 +110,19 @@ def _below(address: Address, step: str) -> URL:
     return (url / step).with_query(url.query)
 
 
-def _delivered(delivery: Delivery) -> bytes:
+def delivered(delivery: Handover) -> bytes:
     task, admission = delivery.task, delivery.task.admission
+    attempt = task.attempts[delivery.attempt - 1]
+    silence = clock.silence_limit(task, attempt)
     additions = {
         "task_id": task.id,
         "capability": task.capability,
-        "capability_version": task.attempts[delivery.attempt - 1].to.version,
+        "capability_version": attempt.to.version,
         "trace_id": admission.trace_id,
         "idempotency_key": admission.delivered_key,
         "timeout_ms": int(delivery.budget_s * 1000),
         "attempt": delivery.attempt,
+        "attempt_timeout_ms": int(silence.total_seconds() * 1000) if silence else None,
         "turn": task.turn,
         "hop_count": admission.lineage.hop_count,
         "visited": admission.lineage.visited,

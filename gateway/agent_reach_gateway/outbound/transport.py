@@ -2,8 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -16,6 +16,7 @@ from agent_reach import __version__
 from agent_reach.wire import Failure
 from agent_reach_gateway import tracing
 from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
+from agent_reach_gateway.outbound import sse
 from agent_reach_gateway.outbound.delivery import Address, Delivery, ReadOn
 
 MAX_RESPONSE_BYTES = 2**20
@@ -25,6 +26,9 @@ _LONGEST_RETRY_AFTER_S = 86400.0
 # Shorter than any common server's idle timeout. A connection that the agent closes just as we
 # reuse it looks the same as one that broke after the agent had acted.
 _KEEP_ALIVE_S = 1.0
+
+Condense = Callable[[AsyncIterator[bytes]], Awaitable[bytes]]
+"""Reads a stream of events, and gives the JSON that stands for the response's body."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ async def exchange(
     timeout_s: float | None,
     connect_s: float = _CONNECT_TIMEOUT_S,
     read_on: ReadOn | None = None,
+    condense: Condense | None = None,
 ) -> Response | NotDelivered | OutcomeUnknown:
     try:
         async with session.request(
@@ -86,7 +91,7 @@ async def exchange(
             server_hostname=address.server_name,
             timeout=aiohttp.ClientTimeout(total=timeout_s, connect=connect_s),
         ) as response:
-            return await _read(response, read_on)
+            return await _read(response, read_on, condense)
     except aiohttp.ConnectionTimeoutError:
         return NotDelivered(f"no connection within {connect_s:.2g} s")
     except aiohttp.ClientConnectorCertificateError as error:
@@ -103,25 +108,31 @@ async def exchange(
 
 
 async def post(
-    session: aiohttp.ClientSession, delivery: Delivery, body: bytes
+    delivery: Delivery,
+    body: bytes,
+    *,
+    headers: Mapping[str, str] | None = None,
+    condense: Condense | None = None,
 ) -> Response | Failed | NotDelivered | OutcomeUnknown:
     """Gives a Response only for 2xx."""
     task = delivery.task
     silence = task.admission.policy.attempt_timeout
     patience_s = min(delivery.budget_s, silence.total_seconds()) if silence else delivery.budget_s
     response = await exchange(
-        session,
+        delivery.session,
         "POST",
         delivery.address,
         body=body,
         headers={
             "Idempotency-Key": task.admission.delivered_key,
             **tracing.outgoing_headers(task.admission.trace_id, task.id),
+            **(headers or {}),
         },
         timeout_s=None,  # The deadline can move, so it is our caller who hangs up.
         # A failure to connect must show before silence makes the outcome unknown.
         connect_s=min(_CONNECT_TIMEOUT_S, 0.8 * patience_s),
         read_on=delivery.read_on,
+        condense=condense,
     )
     return response if not isinstance(response, Response) or response.ok else _fault(response)
 
@@ -146,8 +157,17 @@ async def _at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
         return ended.partial
 
 
-async def _read(response: aiohttp.ClientResponse, read_on: ReadOn | None) -> Response:
+async def _read(
+    response: aiohttp.ClientResponse, read_on: ReadOn | None, condense: Condense | None
+) -> Response:
     limit = MAX_RESPONSE_BYTES
+    if condense and response.ok and response.content_type == "text/event-stream":
+        try:
+            async with aclosing(sse.events(response, limit)) as events:
+                body = await condense(events)
+        except sse.EventTooLarge:
+            return Response(response.status, b"", False, True, "utf-8", None)
+        return Response(response.status, body, len(body) <= limit, True, "utf-8", None)
     body = await _at_most(response, limit + 1)
     if len(body) > limit and read_on and response.ok:
         limit = await read_on()

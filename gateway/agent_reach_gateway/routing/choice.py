@@ -69,14 +69,21 @@ def choose(
     if not free:
         return Waiting(agent=_queue(ready, task, conditions))
     offer = next((o for o in free if o.agent == queued_for), _least_loaded(free, conditions))
-    to = Destination(
+    if offer.route.protocol == "Pull":
+        return Waiting(agent=offer.agent)
+    url = random.choice(_fresh_urls(offer, task, conditions) or offer.urls)
+    return Send(destination(offer, url), limited=offer.route.max_concurrency is not None)
+
+
+def destination(offer: Offering, url: str) -> Destination:
+    return Destination(
         agent=offer.agent,
         contract=offer.contract.key,
         version=offer.contract.version,
         protocol=offer.route.protocol,
-        url=random.choice(_fresh_urls(offer, task, conditions) or offer.urls),
+        url=url,
+        guarded=offer.route.registered,
     )
-    return Send(to, limited=offer.route.max_concurrency is not None)
 
 
 def can_fail_over(offers: Sequence[Offering], task: Task, conditions: Conditions) -> bool:

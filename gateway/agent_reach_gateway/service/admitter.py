@@ -16,7 +16,7 @@ from agent_reach_gateway.lifecycle.events import Delegated
 from agent_reach_gateway.lifecycle.questions import begin
 from agent_reach_gateway.lifecycle.task import Admission, ApprovalRules, Policy, Task
 from agent_reach_gateway.outbound.egress import EgressDenied
-from agent_reach_gateway.outbound.webhooks import Webhooks
+from agent_reach_gateway.outbound.guard import Guard
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import targets
 from agent_reach_gateway.routing.eligibility import Demand, sift
@@ -43,7 +43,7 @@ class Admitter:
     routes: RouteFeed
     open_tasks: OpenTasks
     ledger: Ledger
-    webhooks: Webhooks
+    guard: Guard
     planner: Planner
     documents: Documents
     hold_timeout: timedelta
@@ -164,7 +164,7 @@ class Admitter:
             raise Refusal("request_invalid", message, field="reply_capability")
         elif envelope.reply_to:
             try:
-                await self.webhooks.check(envelope.reply_to)
+                await self.guard.check(envelope.reply_to)
             except EgressDenied as error:
                 raise Refusal("egress_denied", f"reply_to: {error}", field="reply_to") from error
 

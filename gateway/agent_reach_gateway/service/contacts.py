@@ -1,57 +1,75 @@
 """How to reach an agent, and the calls to it that are not deliveries."""
 
 import random
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 
-from agent_reach_gateway.lifecycle.task import Attempt, Task
+from agent_reach_gateway.admission.keyring import Keyring
+from agent_reach_gateway.lifecycle.task import Attempt, Destination, Task
+from agent_reach_gateway.outbound import envelope
+from agent_reach_gateway.outbound.adapters import adapter_for
 from agent_reach_gateway.outbound.credentials import CredentialSource, CredentialUnusable
-from agent_reach_gateway.outbound.delivery import Address
-from agent_reach_gateway.outbound.envelope import EnvelopeAdapter
+from agent_reach_gateway.outbound.delivery import Cancelling, Contact
+from agent_reach_gateway.outbound.egress import EgressDenied
+from agent_reach_gateway.outbound.guard import Guard
+from agent_reach_gateway.outbound.signatures import signed
+from agent_reach_gateway.routing.choice import destination
 from agent_reach_gateway.routing.feed import RouteFeed
 from agent_reach_gateway.routing.registry import Offering
 
 
+@dataclass(kw_only=True)
 class Contacts:
-    def __init__(
-        self, session: aiohttp.ClientSession, credentials: CredentialSource, routes: RouteFeed
-    ) -> None:
-        self._envelope = EnvelopeAdapter(session)
-        self._credentials = credentials
-        self._routes = routes
+    session: aiohttp.ClientSession
+    guard: Guard
+    credentials: CredentialSource
+    keyring: Keyring
+    routes: RouteFeed
 
-    async def address(self, agent: str, url: str) -> Address:
-        """Raises CredentialUnusable."""
-        registry = self._routes.registry
-        route = registry.agents.get(agent)
-        credential = {}
-        if route and route.credentials:
-            credential = await self._credentials.headers(agent, route.credentials)
-        return Address(
-            url=url,
-            ca_bundle=registry.details(agent).ca_bundle,
+    async def address(self, to: Destination) -> Contact:
+        """Raises CredentialUnusable or EgressDenied."""
+        registry = self.routes.registry
+        route = registry.agents.get(to.agent)
+        return Contact(
+            url=to.url,
+            ca_bundle=registry.details(to.agent).ca_bundle,
             server_name=route.server_name if route else None,
-            credential=credential,
+            credential=await self._credential(to.agent),
+            session=self.guard.session_for(to.url) if to.guarded else self.session,
+            sign=partial(signed, self.keyring.signing, to.agent),
         )
 
     async def secrets_of(self, agent: str) -> tuple[str, ...]:
         """What we show to the agent, and it may echo."""
         with suppress(CredentialUnusable):
-            headers = (await self.address(agent, "")).credential
-            secrets = (value.rsplit(" ", 1)[-1] for value in headers.values())
+            secrets = (
+                value.rsplit(" ", 1)[-1] for value in (await self._credential(agent)).values()
+            )
             # A shorter one would match text that is not it.
             return tuple(secret for secret in secrets if len(secret) >= 8)
         return ()
 
     async def tell_to_stop(self, task: Task, attempt: Attempt) -> bool:
-        with suppress(CredentialUnusable):
-            address = await self.address(attempt.to.agent, attempt.to.url)
-            return await self._envelope.cancel(task, address)
+        """False if it is worth another try."""
+        adapter = await adapter_for(attempt.to.protocol)
+        if not isinstance(adapter, Cancelling):
+            return True
+        with suppress(CredentialUnusable, EgressDenied):
+            return await adapter.cancel(task, attempt, await self.address(attempt.to))
         return False
 
     async def ask(self, offer: Offering, query: str) -> bool:
-        with suppress(CredentialUnusable):
-            address = await self.address(offer.agent, random.choice(offer.urls))
-            return await self._envelope.ask(address, offer.contract.id, query)
+        with suppress(CredentialUnusable, EgressDenied):
+            address = await self.address(destination(offer, random.choice(offer.urls)))
+            return await envelope.ask(address, offer.contract.id, query)
         return False
+
+    async def _credential(self, agent: str) -> Mapping[str, str]:
+        route = self.routes.registry.agents.get(agent)
+        if route and route.credentials:
+            return await self.credentials.headers(agent, route.credentials)
+        return {}

@@ -6,29 +6,28 @@ import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 
-import aiohttp
 import structlog
 
-from agent_reach.resources.agent import Protocol
 from agent_reach.wire import State
 from agent_reach_gateway.admission import receipt_tokens, values
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.lifecycle import events as on
 from agent_reach_gateway.lifecycle.task import Attempt, Task
+from agent_reach_gateway.outbound.adapters import adapter_for
 from agent_reach_gateway.outbound.credentials import CredentialUnusable
 from agent_reach_gateway.outbound.delivery import (
     Acknowledged,
-    Adapter,
     Alive,
     Answered,
     Delivery,
+    Handover,
     Oversized,
     ReadOn,
     Reply,
 )
-from agent_reach_gateway.outbound.envelope import EnvelopeAdapter
-from agent_reach_gateway.outbound.http import HttpAdapter
+from agent_reach_gateway.outbound.egress import EgressDenied
 from agent_reach_gateway.service.answers import Answers
 from agent_reach_gateway.service.background import Background, now
 from agent_reach_gateway.service.contacts import Contacts
@@ -36,6 +35,8 @@ from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.load import Load
 from agent_reach_gateway.service.open_tasks import OpenTasks, Watch
+from agent_reach_gateway.service.relay import Relay
+from agent_reach_gateway.service.transcripts import Kind
 from agent_reach_gateway.store.interface import StoreUnavailable, TaskTooLarge
 
 MAX_IN_FLIGHT = 4096
@@ -51,6 +52,7 @@ log = structlog.get_logger()
 @dataclass
 class Flight:
     sent_at: datetime
+    active_at: datetime | None = None
     job: asyncio.Task[None] = field(init=False)
     timer: asyncio.TimerHandle | None = None
     storing: bool = False
@@ -59,7 +61,7 @@ class Flight:
 
 @dataclass(kw_only=True)
 class Deliveries:
-    session: aiohttp.ClientSession
+    relay: Relay
     contacts: Contacts
     keyring: Keyring
     open_tasks: OpenTasks
@@ -71,10 +73,6 @@ class Deliveries:
     public_url: str
 
     def __post_init__(self) -> None:
-        self._adapters: dict[Protocol, Adapter] = {
-            "Envelope": EnvelopeAdapter(self.session),
-            "HTTP": HttpAdapter(self.session),
-        }
         self._flights: dict[str, Flight] = {}
 
     @property
@@ -85,7 +83,8 @@ class Deliveries:
         return self._flights.get(attempt.permit)
 
     def launch(self, task: Task, attempt: Attempt, *, send: bool, wake: asyncio.Event) -> None:
-        """The caller has used up the permit. Without `send`, the attempt is taken back."""
+        """The caller has used up the permit, unless the attempt has a remote id and is only picked
+        up. Without `send`, the attempt is taken back."""
         flight = self._flights[attempt.permit] = Flight(sent_at=now(), storing=not send)
         flight.job = self.background.spawn(self._fly(task, attempt, flight))
 
@@ -101,12 +100,27 @@ class Deliveries:
         """The task has ended. Connections stay open a while longer, for a late result."""
         for attempt in task.attempts:
             if (flight := self.flight(attempt)) and not flight.storing:
-                # Hanging up is the only way to tell an HTTP agent to stop.
+                # Hanging up is the only way to tell some agents to stop.
                 hang_up = (
-                    State.CANCELLED in (task.state, task.ending) and attempt.to.protocol == "HTTP"
+                    State.CANCELLED in (task.state, task.ending)
+                    and attempt.to.protocol != "Envelope"
                 )
                 delay = 0 if hang_up else _LISTEN_AFTER_END_S
                 asyncio.get_running_loop().call_later(delay, self._hang_up, attempt.permit)
+
+    def hand_over(self, task: Task) -> None:
+        """Stop following what the next owner can pick up."""
+        if (attempt := task.open_attempt) and attempt.remote_id:
+            self._hang_up(attempt.permit)
+
+    def handover(self, task: Task, attempt: Attempt) -> Handover:
+        return Handover(
+            task=task,
+            attempt=attempt.number,
+            budget_s=(task.deadline_at(now()) - now()).total_seconds(),
+            gateway_url=self.public_url,
+            receipt_token=lambda: receipt_tokens.issue(self.keyring.signing, task, attempt.number),
+        )
 
     async def conclude(self, task: Task, attempt: Attempt, reply: Reply) -> Task:
         """Store a reply, whether it came on our connection or as a receipt."""
@@ -135,7 +149,7 @@ class Deliveries:
                 await self._commit_eventually(watch, on.AttemptWithdrawn(attempt.permit))
                 return
             self._hang_up_when_overdue(attempt.permit, watch)
-            reply = await self._send(task, attempt, self.answers.reading_on(held))
+            reply = await self._send(watch, task, attempt, self.answers.reading_on(held))
             flight.storing = True
             self._note_health(attempt, reply)
             if isinstance(reply, Acknowledged):
@@ -143,24 +157,36 @@ class Deliveries:
                 await watch.until(lambda task: task.open_attempt != attempt, patience)
             await self._commit_eventually(watch, await self._as_event(watch.task, attempt, reply))
 
-    async def _send(self, task: Task, attempt: Attempt, read_on: ReadOn | None) -> Reply:
+    async def _send(
+        self, watch: Watch, task: Task, attempt: Attempt, read_on: ReadOn | None
+    ) -> Reply:
+        adapter = await adapter_for(attempt.to.protocol)
+        secrets = await self.contacts.secrets_of(attempt.to.agent)
+
+        def hear(kind: Kind, text: str) -> None:
+            self._flights[attempt.permit].active_at = now()
+            self.relay.take(task, attempt, kind, text, secrets)
+
+        async def remember(remote_id: str) -> None:
+            await self._commit_eventually(watch, on.Heard(attempt.number, True, remote_id))
+
+        # To say so of an attempt that is only being picked up would allow a second delivery.
+        fault = on.OutcomeUnknown if attempt.remote_id else on.NotDelivered
         try:
-            address = await self.contacts.address(attempt.to.agent, attempt.to.url)
-        except CredentialUnusable as error:
-            return on.NotDelivered(str(error))
-        budget_s = (task.deadline_at(now()) - now()).total_seconds()
-        if budget_s <= 0:
-            return on.NotDelivered("the deadline passed before it was sent")
-        delivery = Delivery(
-            task=task,
-            attempt=attempt.number,
-            address=address,
-            budget_s=budget_s,
-            gateway_url=self.public_url,
-            read_on=read_on,
-            receipt_token=lambda: receipt_tokens.issue(self.keyring.signing, task, attempt.number),
-        )
-        return await self._adapters[attempt.to.protocol].deliver(delivery)
+            address = await self.contacts.address(attempt.to)
+            if (handover := self.handover(task, attempt)).budget_s <= 0:
+                return fault("the deadline passed before it was sent")
+            delivery = Delivery(
+                **vars(handover),
+                address=address,
+                read_on=read_on,
+                on_output=partial(hear, "output"),
+                on_progress=partial(hear, "progress"),
+                remember=remember,
+            )
+            return await adapter.deliver(delivery)
+        except (CredentialUnusable, EgressDenied) as error:
+            return fault(str(error))
 
     def _note_health(self, attempt: Attempt, reply: Reply) -> None:
         sidelines, url = self.load.sidelines, attempt.to.url

@@ -5,25 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import timedelta
 
-from agent_reach.wire import Answer, State
-from agent_reach_gateway.admission import receipt_tokens
+from agent_reach.wire import State
 from agent_reach_gateway.admission.identity import Caller
-from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.admission.limits import Allowance, Turns
 from agent_reach_gateway.admission.parsing import Submission
-from agent_reach_gateway.admission.receipt_tokens import ReceiptClaim
 from agent_reach_gateway.lifecycle import events as on
 from agent_reach_gateway.lifecycle.task import Task
-from agent_reach_gateway.outbound.delivery import Alive, Answered, Oversized, Reply
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import targets
-from agent_reach_gateway.service.background import now
-from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
-from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.open_tasks import OpenTasks, Watch
 from agent_reach_gateway.service.request import Request
 from agent_reach_gateway.store.interface import Position, Query, TaskStore, position
 
@@ -52,8 +45,6 @@ class Desk:
     open_tasks: OpenTasks
     ledger: Ledger
     intake: Intake
-    deliveries: Deliveries
-    keyring: Keyring
     turns: Turns
     listings: Turns
     waits: Allowance
@@ -63,7 +54,7 @@ class Desk:
         async with self.turns.take(caller.source):
             task = await self.open_tasks.fetch(task_id)
         if task is None or not caller.sees(task):
-            raise _not_found(task_id)
+            raise not_found(task_id)
         return task
 
     async def wait(
@@ -76,12 +67,17 @@ class Desk:
         """Or until the time is up, or this replica stops."""
         if reached(task) or seconds <= 0:
             return task
-        holder = task.admission.source if caller.trusted else caller.source
-        with self.waits.hold(holder), self.open_tasks.watching(task) as watch:
+        with self.waiting_for(caller, task) as watch:
             await watch.until(lambda task: reached(task) or self.closing, seconds)
         if watch.deleted and not watch.task.final:
-            raise _not_found(task.id)
+            raise not_found(task.id)
         return watch.task
+
+    @contextmanager
+    def waiting_for(self, caller: Caller, task: Task) -> Iterator[Watch]:
+        holder = task.admission.source if caller.trusted else caller.source
+        with self.waits.hold(holder), self.open_tasks.watching(task) as watch:
+            yield watch
 
     async def follow(self, caller: Caller, task: Task, seconds: float) -> Task:
         """Through its follow-ups, to the first that is still open when the time is up. Else to
@@ -156,34 +152,6 @@ class Desk:
             raise Refusal("state_conflict", message, task_id=task.id)
         return task
 
-    async def check_receipt_token(self, token: str | None, task_id: str | None) -> ReceiptClaim:
-        claim = await receipt_tokens.verify(self.keyring, token, task_id)
-        if now() >= claim.expires_at:
-            task = await self.open_tasks.fetch(claim.task_id)
-            moved = task.deadline_at(now()) - task.admission.deadline if task else timedelta(0)
-            if now() >= claim.expires_at + moved:
-                raise receipt_tokens.refusal()
-        return claim
-
-    async def report(self, claim: ReceiptClaim, answer: Answer, size: int) -> Task:
-        reply = Alive() if answer.state == "running" else Answered(answer, size)
-        return await self._conclude(claim, reply)
-
-    async def report_too_large(self, claim: ReceiptClaim) -> Task:
-        """A refusal would leave the task running, and the agent repeating itself."""
-        return await self._conclude(claim, Oversized())
-
-    async def _conclude(self, claim: ReceiptClaim, reply: Reply) -> Task:
-        async with self.turns.take(claim.holder):
-            task = await self.open_tasks.fetch(claim.task_id)
-            attempt = task.attempt(claim.attempt) if task else None
-            if task is None or attempt is None or task.stored.uid != claim.uid:
-                raise _not_found(claim.task_id)
-            if not task.is_held_by(attempt.to.agent):
-                raise _not_found(claim.task_id)
-            with _deletion_as_not_found(task):
-                return await self.deliveries.conclude(task, attempt, reply)
-
     async def _owned(self, caller: Caller, task_id: str, action: str) -> Task:
         task = await self.get(caller, task_id)
         if not caller.owns(task):
@@ -192,7 +160,7 @@ class Desk:
         return task
 
     async def commit(self, task: Task, event: on.Event) -> Task:
-        with _deletion_as_not_found(task):
+        with deletion_as_not_found(task):
             return await self.ledger.commit(task, event)
 
     async def _read_page(
@@ -212,7 +180,7 @@ class Desk:
         return Page(tasks, places[read - 1] if read < len(places) else None)
 
 
-def _not_found(task_id: str) -> Refusal:
+def not_found(task_id: str) -> Refusal:
     return Refusal(
         "task_not_found",
         f"You have no task {task_id[:253]}. It may have been deleted, or be past its "
@@ -221,8 +189,8 @@ def _not_found(task_id: str) -> Refusal:
 
 
 @contextmanager
-def _deletion_as_not_found(task: Task) -> Iterator[None]:
+def deletion_as_not_found(task: Task) -> Iterator[None]:
     try:
         yield
     except TaskDeleted:
-        raise _not_found(task.id) from None
+        raise not_found(task.id) from None

@@ -34,8 +34,9 @@ class Dispatcher:
         offers = permitted(self._routes.registry, task)
         decision = choice.choose(offers, task, self._load, self._random)
         if isinstance(decision, Waiting):
-            for_a_slot = decision.agent if decision.unready is None else None
-            owner = self._members.elect(for_a_slot) if for_a_slot else task.owner
+            agent = decision.agent if decision.unready is None else None
+            pushed = agent and self._routes.registry.agents[agent].protocol != "Pull"
+            owner = self._members.elect(agent) if agent and pushed else task.owner
             return Queued(task.owner, decision, owner)
         agent = decision.to.agent
         if decision.limited and (dispatcher := self._members.elect(agent)) != me:

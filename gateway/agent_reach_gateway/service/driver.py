@@ -108,6 +108,8 @@ class Driver:
         flights = [flight for flight in map(shop.deliveries.flight, task.attempts) if flight]
         if any(flight.storing for flight in flights):
             return None
+        if shop.members.draining:
+            shop.deliveries.hand_over(task)
         if shop.members.draining and (task.over or not flights):
             return await self._commit(on.Released(shop.members.identity))
         if task.over:
@@ -170,11 +172,17 @@ class Driver:
 
     async def _await_answer(self, task: Task, attempt: Attempt) -> datetime | None:
         flight = self._shop.deliveries.flight(attempt)
-        silence_ends = clock.silence_ends(task, attempt, flight.sent_at if flight else None)
+        if flight is None and attempt.remote_id:
+            if self._shop.members.takes_work:
+                self._shop.deliveries.launch(task, attempt, send=True, wake=self._watch.wake)
+            return now() + _SOON
+        active_at = (flight.active_at or flight.sent_at) if flight else None
+        silence_ends = clock.silence_ends(task, attempt, active_at)
         if flight is None and not attempt.acknowledged:
             reason = "the gateway lost track of it"
         elif silence_ends and now() >= silence_ends:
-            reason = "it was silent for longer than attemptTimeout"
+            limit = "its claim lasts" if attempt.silence else "attemptTimeout"
+            reason = f"it was silent for longer than {limit}"
             self._shop.deliveries.load.sidelines.failed(attempt.to.url, time.monotonic())
         else:
             return silence_ends

@@ -103,7 +103,7 @@ class Explainer:
         if isinstance(decision, Waiting):
             if decision.unready:
                 return None, f"It would wait for a ready agent: {decision.unready}."
-            return decision.agent, f"It would wait for a free slot of agent {decision.agent}."
+            return decision.agent, f"It would join the queue of agent {decision.agent}."
         agent = decision.to.agent
         if route.agent:
             why = "the target names it"

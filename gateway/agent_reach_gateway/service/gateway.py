@@ -17,6 +17,8 @@ from agent_reach_gateway.admission.limits import Allowance, Rate, Turns
 from agent_reach_gateway.lifecycle.history import Limits
 from agent_reach_gateway.outbound.credentials import CredentialSource
 from agent_reach_gateway.outbound.egress import EgressPolicy
+from agent_reach_gateway.outbound.guard import Guard
+from agent_reach_gateway.outbound.replicas import Replicas
 from agent_reach_gateway.outbound.transport import open_session
 from agent_reach_gateway.outbound.webhooks import Webhooks
 from agent_reach_gateway.refusal import Refusal
@@ -25,6 +27,7 @@ from agent_reach_gateway.service.admitter import Admitter
 from agent_reach_gateway.service.answers import Answers
 from agent_reach_gateway.service.background import Background
 from agent_reach_gateway.service.capacity import Capacity
+from agent_reach_gateway.service.claims import Claims
 from agent_reach_gateway.service.contacts import Contacts
 from agent_reach_gateway.service.dead_letters import DeadLetters
 from agent_reach_gateway.service.decisions import Decisions
@@ -36,6 +39,7 @@ from agent_reach_gateway.service.drafts import Drafts
 from agent_reach_gateway.service.driver import Workshop
 from agent_reach_gateway.service.effects import Effects
 from agent_reach_gateway.service.explainer import Explainer
+from agent_reach_gateway.service.instances import Instances
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger
 from agent_reach_gateway.service.load import Load
@@ -48,9 +52,13 @@ from agent_reach_gateway.service.permits import Permits
 from agent_reach_gateway.service.planner import Planner
 from agent_reach_gateway.service.proposals import Proposals
 from agent_reach_gateway.service.readers import Warrants
+from agent_reach_gateway.service.registrar import Registrar
+from agent_reach_gateway.service.relay import Relay
+from agent_reach_gateway.service.reports import Reports
 from agent_reach_gateway.service.runner import Runner
 from agent_reach_gateway.service.sessions import Sessions
 from agent_reach_gateway.service.shelf import Shelf
+from agent_reach_gateway.service.streams import Streams
 from agent_reach_gateway.service.uploads import Uploads
 from agent_reach_gateway.settings import GatewaySettings
 from agent_reach_gateway.store.gate import Gate
@@ -71,7 +79,7 @@ class Gateway:
         settings: GatewaySettings,
         kube: Kube,
         session: aiohttp.ClientSession,
-        webhooks: Webhooks,
+        guard: Guard,
     ) -> None:
         gate = Gate()
         store: TaskStore = KubernetesStore(kube, gate)
@@ -80,14 +88,14 @@ class Gateway:
         self.routes = RouteFeed(kube)
         self.bodies = Allowance("requests are being taken in", _BODY_BYTES_AT_ONCE)
         self._background = Background()
-        self._keyring = Keyring(kube)
-        self._members = Membership(kube, settings.lease_duration)
+        self.keyring = Keyring(kube)
+        self._members = Membership(kube, settings.lease_duration, settings.own_url)
         self._open_tasks = OpenTasks(store, self._background)
         self.load = Load(self._open_tasks)
         budget = Budget(settings.store_max_tasks, settings.store_max_bytes, settings.caller_share)
         self._capacity = Capacity(store, self._open_tasks, budget)
         audience = settings.audience or f"agent-reach.{settings.namespace}"
-        self._authenticator = Authenticator(kube, self._keyring, audience)
+        self._authenticator = Authenticator(kube, self.keyring, audience)
 
         ledger, permits = Ledger(store, self._open_tasks), Permits()
         turns = Turns(per_caller=32, patience_s=10)
@@ -95,7 +103,19 @@ class Gateway:
             KubernetesContexts(kube, gate), _objects(settings), self._capacity, self._members
         )
         self._share_contexts(Warrants(open_tasks=self._open_tasks, ledger=ledger), turns)
-        contacts = Contacts(session, CredentialSource(kube), self.routes)
+        contacts = Contacts(
+            session=session,
+            guard=guard,
+            credentials=CredentialSource(kube),
+            keyring=self.keyring,
+            routes=self.routes,
+        )
+        self.relay = Relay(
+            members=self._members,
+            replicas=Replicas(session, settings.tls_cert),
+            keyring=self.keyring,
+            routes=self.routes,
+        )
         self._meaning = Meaning(settings.semantic_options, self.routes, self.load, contacts)
         planner = Planner(routes=self.routes, open_tasks=self._open_tasks, meaning=self._meaning)
         self.answers = Answers(
@@ -103,9 +123,9 @@ class Gateway:
         )
         dispatcher = Dispatcher(self.routes, self._members, self.load, permits)
         deliveries = Deliveries(
-            session=session,
+            relay=self.relay,
             contacts=contacts,
-            keyring=self._keyring,
+            keyring=self.keyring,
             open_tasks=self._open_tasks,
             ledger=ledger,
             dispatcher=dispatcher,
@@ -121,7 +141,7 @@ class Gateway:
             routes=self.routes,
             open_tasks=self._open_tasks,
             ledger=ledger,
-            webhooks=webhooks,
+            guard=guard,
             keep_successes=settings.keep_successes,
             keep_failures=settings.keep_failures,
         )
@@ -134,7 +154,7 @@ class Gateway:
             members=self._members,
             open_tasks=self._open_tasks,
             ledger=ledger,
-            keyring=self._keyring,
+            keyring=self.keyring,
             rate=Rate(settings.caller_rate),
             turns=turns,
         )
@@ -143,11 +163,30 @@ class Gateway:
             open_tasks=self._open_tasks,
             ledger=ledger,
             intake=self.intake,
-            deliveries=deliveries,
-            keyring=self._keyring,
             turns=turns,
             listings=Turns(per_caller=2, patience_s=10),
             waits=Allowance("requests are waiting for a receipt", settings.max_waits),
+        )
+        self.streams = Streams(desk=self.desk, relay=self.relay)
+        self.reports = Reports(
+            open_tasks=self._open_tasks,
+            deliveries=deliveries,
+            relay=self.relay,
+            keyring=self.keyring,
+            turns=turns,
+        )
+        self.instances = Instances(kube, gate)
+        self.registrar = Registrar(
+            kube=kube, gate=gate, guard=guard, routes=self.routes, instances=self.instances
+        )
+        self.claims = Claims(
+            routes=self.routes,
+            open_tasks=self._open_tasks,
+            ledger=ledger,
+            load=self.load,
+            deliveries=deliveries,
+            registrar=self.registrar,
+            desk=self.desk,
         )
         self.decisions = Decisions(desk=self.desk, routes=self.routes)
         self.dead_letters = DeadLetters(desk=self.desk, intake=self.intake)
@@ -155,8 +194,8 @@ class Gateway:
             contacts=contacts,
             offspring=Offspring(intake=self.intake, limits=self.sessions.limits),
             sessions=self.sessions,
-            webhooks=webhooks,
-            keyring=self._keyring,
+            webhooks=Webhooks(guard, session),
+            keyring=self.keyring,
             callback_attempts=settings.callback_attempts,
         )
         drafts = Drafts(
@@ -187,7 +226,7 @@ class Gateway:
         self._members.on_change.append(self._runner.wake_all)
         self._needs = {
             "the routing table (is the operator running?)": self.routes.loaded,
-            "its signing keys": self._keyring.loaded,
+            "its signing keys": self.keyring.loaded,
             "the open Tasks": self._open_tasks.loaded,
         }
         self._started = False
@@ -244,14 +283,15 @@ class Gateway:
                 group.create_task(self._meaning.matcher.run())
                 for part in (
                     self.routes,
-                    self._keyring,
+                    self.keyring,
                     self._open_tasks,
                     self._capacity,
                     self._shelf,
+                    self.instances,
                 ):
                     group.create_task(part.run())
                 # A Lease invites work, so it is taken only when we could do some.
-                for part in (self.routes, self._keyring, self._open_tasks):
+                for part in (self.routes, self.keyring, self._open_tasks):
                     await part.loaded.wait()
                 group.create_task(self._members.run())
                 await self._members.joined()
@@ -278,9 +318,9 @@ def _objects(settings: GatewaySettings) -> Objects | None:
 
 @asynccontextmanager
 async def open_gateway(settings: GatewaySettings, kube: Kube) -> AsyncIterator[Gateway]:
-    async with open_session() as session:
-        webhooks = Webhooks(EgressPolicy.parse(settings.egress_allow), session)
-        try:
-            yield Gateway(settings, kube, session, webhooks)
-        finally:
-            await webhooks.close()
+    guard = Guard(EgressPolicy.parse(settings.egress_allow))
+    try:
+        async with open_session() as session:
+            yield Gateway(settings, kube, session, guard)
+    finally:
+        await guard.close()

@@ -17,6 +17,7 @@ class _Rank(NamedTuple):
     negated_priority: int
     accepted_at: datetime
     nonce: str
+    task_id: str
 
 
 class _Place(NamedTuple):
@@ -49,6 +50,10 @@ class Load:
 
     def first_queued(self, agent: str, count: int) -> list[str]:
         return [rank.nonce for rank in self._queues.get(agent, [])[: max(count, 0)]]
+
+    def queue_of(self, agent: str) -> Iterator[str]:
+        """The ids, in order. Await nothing while reading it."""
+        return (rank.task_id for rank in self._queues.get(agent, ()))
 
     def is_sidelined(self, url: str) -> bool:
         return self.sidelines.holds(url, time.monotonic())
@@ -107,7 +112,7 @@ class Load:
 
 def _rank(task: Task) -> _Rank:
     admission = task.admission
-    return _Rank(-admission.envelope.priority, admission.accepted_at, admission.nonce)
+    return _Rank(-admission.envelope.priority, admission.accepted_at, admission.nonce, task.id)
 
 
 def _place(task: Task) -> _Place | None:

@@ -24,6 +24,7 @@ from agent_reach.resources.base import GROUP
 from agent_reach_gateway.service.background import now
 
 LABEL = f"{GROUP}/gateway"
+_URL = f"{GROUP}/url"
 _RENEWALS_PER_DURATION = 4
 _JUDGE_EVERY_S = 0.25
 
@@ -37,10 +38,12 @@ class _Peer:
     """On our own monotonic clock, so that clocks need not agree."""
     duration_s: float
     draining: bool
+    url: str | None
 
 
 class Membership:
-    def __init__(self, kube: Kube, duration: timedelta) -> None:
+    def __init__(self, kube: Kube, duration: timedelta, url: str) -> None:
+        self._url = url
         self.identity = _new_identity()
         self.draining = False
         self.on_change: list[Callable[[], None]] = []
@@ -73,6 +76,10 @@ class Membership:
 
     def is_listed(self, owner: str | None) -> bool:
         return owner == self.identity or owner in self._peers
+
+    def url_of(self, other: str | None) -> str | None:
+        peer = self._peers.get(other or "")
+        return peer.url if peer else None
 
     async def is_gone(self, owner: str) -> bool:
         """By a consistent read, as our watch may have yet to show a new replica."""
@@ -152,7 +159,12 @@ class Membership:
         preconditions = {name: held[name] for name in ("uid", "resourceVersion") if name in held}
         labels = {LABEL: "draining" if self.draining else "serving"}
         return {
-            "metadata": {"name": self.identity, "labels": labels, **preconditions},
+            "metadata": {
+                "name": self.identity,
+                "labels": labels,
+                "annotations": {_URL: self._url},
+                **preconditions,
+            },
             "spec": {
                 "holderIdentity": self.identity,
                 "leaseDurationSeconds": self._duration_s,
@@ -179,6 +191,7 @@ class Membership:
             seen_at=time.monotonic(),
             duration_s=lease.get("spec", {}).get("leaseDurationSeconds", self._duration_s),
             draining=metadata["labels"][LABEL] != "serving",
+            url=metadata.get("annotations", {}).get(_URL),
         )
 
     async def _revoke_expired(self) -> None:

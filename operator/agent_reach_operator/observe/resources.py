@@ -6,6 +6,7 @@ from typing import Generic
 
 from agent_reach.kube.client import Kube, Object
 from agent_reach.kube.kinds import Kind
+from agent_reach.registration import is_registered
 from agent_reach_operator.observe.mirror import Mirror
 from agent_reach_operator.plan.conditions import Status
 from agent_reach_operator.plan.declared import Declared, Spec
@@ -26,7 +27,8 @@ def mirror_resources(
     def digest(raw: Object, last: Resource[Spec] | None) -> Resource[Spec]:
         revision = raw["metadata"]["uid"], raw["metadata"]["generation"]
         status = Status.read(raw.get("status", {}))
-        if last and (last.declared.uid, last.declared.generation) == revision:
+        unchanged = last and (last.declared.uid, last.declared.generation) == revision
+        if last and unchanged and last.declared.registered == is_registered(raw):
             return Resource(last.declared, status)
         return Resource(judge(raw), status)
 

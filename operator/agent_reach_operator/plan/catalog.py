@@ -95,6 +95,11 @@ def build_catalog(
     accounts = ((account, each) for each, spec in valid if (account := _account(spec, namespace)))
     by_account = _award(accounts, holders.accounts)
 
+    superseded = {
+        each.name: by_id[each.versioned_id].name
+        for each in capabilities
+        if each.registered and each.versioned_id in by_id
+    }
     accepted = []
     names = {
         name
@@ -104,7 +109,7 @@ def build_catalog(
     }
     for agent, spec in sorted(valid, key=lambda pair: pair[0].name):
         wanted = [
-            Offer(contract=each.name, weight=each.weight, path=each.path)
+            Offer(contract=superseded.get(each.name, each.name), weight=each.weight, path=each.path)
             for each in spec.capabilities
         ] or [Offer(contract=name) for name in sorted(claimants.get(agent.name, ()))]
         offers = tuple(offer for offer in wanted if acceptance.get(offer.contract))
@@ -113,11 +118,13 @@ def build_catalog(
             names |= {agent.name, f"{agent.name}@v1"}
             itself = CapabilitySpec(id=agent.name, description=spec.description)
             entries.append(shards.contract_entry(offers[0].contract, itself))
-        details = AgentDetails(description=spec.description, ca_bundle=spec.endpoint.ca_bundle)
+        details = AgentDetails(description=spec.description, ca_bundle=spec.address.ca_bundle)
         entries.append(shards.details_entry(agent.name, details))
         account, identity = _identity(agent, _account(spec, namespace), by_account)
         resolved = worst(_references(wanted, acceptance), identity)
-        accepted.append(AcceptedAgent(agent, spec, _route(spec, offers, account), resolved))
+        accepted.append(
+            AcceptedAgent(agent, spec, _route(spec, offers, account, agent.registered), resolved)
+        )
 
     return Catalog(
         agents=accepted,
@@ -131,10 +138,16 @@ def build_catalog(
 
 
 def _award(claims: Iterable[tuple[str, D]], held: Set[tuple[str, str]]) -> dict[str, D]:
-    """Each thing goes to the claimant that holds it already, else to the oldest."""
+    """Each thing goes to the claimant that holds it already, else to the oldest. But what a
+    person declares comes before what an agent has registered."""
     winners: dict[str, D] = {}
     for thing, claimant in sorted(
-        claims, key=lambda claim: ((claim[0], claim[1].name) not in held, claim[1].seniority)
+        claims,
+        key=lambda claim: (
+            claim[1].registered,
+            (claim[0], claim[1].name) not in held,
+            claim[1].seniority,
+        ),
     ):
         winners.setdefault(thing, claimant)
     return winners
@@ -191,7 +204,10 @@ def _identity(
     )
 
 
-def _route(spec: AgentSpec, offers: tuple[Offer, ...], account: str | None) -> AgentRoute:
+def _route(
+    spec: AgentSpec, offers: tuple[Offer, ...], account: str | None, registered: bool
+) -> AgentRoute:
+    heartbeats = registered or spec.protocol == "Pull"
     return AgentRoute(
         protocol=spec.protocol,
         ready=False,
@@ -205,4 +221,6 @@ def _route(spec: AgentSpec, offers: tuple[Offer, ...], account: str | None) -> A
         allowed_peers=None if spec.allowed_peers is None else tuple(spec.allowed_peers),
         service_account=account,
         credentials=spec.credentials,
+        registered=registered,
+        heartbeat_ttl_s=spec.health.heartbeat_ttl_s if heartbeats else None,
     )

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import ValidationError
 from yarl import URL
 
+from agent_reach.registration import is_registered
 from agent_reach.resources.agent import AgentSpec
 from agent_reach.resources.capability import CapabilitySpec, folded
 from agent_reach.schemas import InvalidSchema, compile_schema
@@ -32,6 +33,7 @@ class Declared(Generic[Spec]):
     aliases: tuple[str, ...] = ()
     """Folded."""
     examples: int = 0
+    registered: bool = False
     leads_to: tuple[str, ...] = ()
     """The capabilities that it names for compensation and follow-ups."""
 
@@ -68,7 +70,13 @@ def read_capability(raw: Mapping[str, Any]) -> DeclaredCapability:
 def _declared(raw: Mapping[str, Any], claimed: str, spec: Spec | Verdict) -> Declared[Spec]:
     meta = raw["metadata"]
     return Declared(
-        meta["name"], meta["uid"], meta["generation"], meta["creationTimestamp"], claimed, spec
+        meta["name"],
+        meta["uid"],
+        meta["generation"],
+        meta["creationTimestamp"],
+        claimed,
+        spec,
+        registered=is_registered(raw),
     )
 
 
@@ -77,6 +85,8 @@ def _agent_spec(raw: Mapping[str, Any]) -> AgentSpec | Verdict:
         spec = AgentSpec.model_validate(raw)
     except ValidationError as error:
         return _invalid_spec(error)
+    if spec.endpoint is None:
+        return spec
     try:
         url = None if spec.endpoint.service else _clean_url(spec.endpoint.url or "")
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Whether an agent is ready, from what has been seen of its Service, its URL and its Secret."""
+"""Whether an agent is ready, from what has been seen of its Service, URL, Leases and Secret."""
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
@@ -13,6 +13,11 @@ from agent_reach_operator.plan.conditions import RESOLVED, Verdict, pending, pro
 from agent_reach_operator.plan.services import Addresses, Backends, ServiceKey, locate
 
 READY = Verdict("True", "Ready", "The agent takes deliveries.")
+_NO_HEARTBEAT = problem(
+    "NoHeartbeat",
+    "No instance has sent a heartbeat within health.heartbeatTTL. Start one, and check that it "
+    "reaches the gateway as this agent.",
+)
 _SUSPENDED = problem("Suspended", "spec.suspend is true, so its tasks wait. Unset it to resume.")
 
 
@@ -41,6 +46,8 @@ class Sightings:
     services: Mapping[ServiceKey, Backends | Verdict] = field(default_factory=dict)
     probes: Mapping[Probe, Verdict] = field(default_factory=dict)
     secrets: Mapping[SecretUse, Verdict] = field(default_factory=dict)
+    live: Set[str] | None = None
+    """The agents that have a live instance."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Needs:
 
 
 def service_of(spec: AgentSpec, namespace: str) -> ServiceKey | None:
-    service = spec.endpoint.service
+    service = spec.address.service
     return ServiceKey(service.namespace or namespace, service.name) if service else None
 
 
@@ -76,19 +83,26 @@ def assess(agent: AcceptedAgent, seen: Sightings) -> Health:
     probe = secret = None
     addresses, resolved, alive = Addresses(()), RESOLVED, READY
 
-    if service and spec.endpoint.service:
-        found = _look_up(spec.endpoint.service, service, seen)
+    if service and spec.address.service:
+        found = _look_up(spec.address.service, service, seen)
         if isinstance(found, Verdict):
             resolved = found
         else:
             addresses, alive = found, READY if found.urls else _no_endpoints(service)
-    elif spec.endpoint.url:
-        addresses = Addresses((spec.endpoint.url,), needs_probe=True)
+    elif agent.route.heartbeat_ttl_s:
+        name = agent.declared.name
+        addresses = Addresses((spec.address.url or f"pull://{name}",))
+        if seen.live is None:
+            alive = pending("Reading the Leases.")
+        elif name not in seen.live:
+            alive = _NO_HEARTBEAT
+    elif spec.address.url:
+        addresses = Addresses((spec.address.url,), needs_probe=True)
 
     if spec.suspend:
         alive = _SUSPENDED
     elif addresses.needs_probe:
-        probe = Probe(addresses.urls[0], spec.health.path, spec.endpoint.ca_bundle)
+        probe = Probe(addresses.urls[0], spec.health.path, spec.address.ca_bundle)
         alive = seen.probes.get(probe, pending("Waiting for the first probe."))
 
     if spec.credentials:

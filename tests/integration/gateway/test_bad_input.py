@@ -6,8 +6,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support.mesh import unique
-
 SCHEMA = {
     "type": "object",
     "required": ["items"],

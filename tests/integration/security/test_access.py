@@ -7,6 +7,7 @@ import pytest
 from support.secured import account, api_key, token_of
 
 ADMINS = {"admin"}
+AGENTS = {"agent", "admin"}
 APPROVERS = {"approver", "admin"}
 CALLERS = {"caller", "agent", "admin"}
 ANY_ROLE = CALLERS | {"approver"}
@@ -31,6 +32,12 @@ RULES = {
     "DELETE /v1/contexts/{id}": CALLERS,
     "GET /v1/sessions/{id}": CALLERS | RECEIPT_TOKEN,
     "DELETE /v1/sessions/{id}": CALLERS,
+    "GET /v1/tasks/{task_id}/events": ANY_ROLE,
+    "PUT /v1/agents/{name}": AGENTS,
+    "DELETE /v1/agents/{name}": AGENTS,
+    "POST /v1/agents/{name}/heartbeat": AGENTS,
+    "POST /v1/agents/{name}/claim": AGENTS,
+    "GET /v1/keys": PUBLIC,
     "GET /v1/agents": ANY_ROLE,
     "GET /v1/agents/{name}": ANY_ROLE,
     "GET /v1/capabilities": ANY_ROLE,
@@ -82,8 +89,10 @@ async def test_every_route_lets_in_those_that_its_rule_names_and_no_others(
     for route in operations:
         method, path = re.sub(r"{\w+}", "absent", route).split()
         for who, token in tokens.items():
-            status = (await mesh.gateway.using(token).request(method, path)).status
-            seen[route, who] = "in" if status in (200, 201, 404, 422) else status
+            reply = await mesh.gateway.using(token).request(method, path)
+            # It has the role, and is only another agent than the one in the path.
+            is_in = reply.status in (200, 201, 404, 422) or "does not speak as" in reply.text
+            seen[route, who] = "in" if is_in else reply.status
             unknown = "credential" in who or RULES[route] is RECEIPT_TOKEN
             expected[route, who] = "in" if who in RULES[route] else 401 if unknown else 403
 

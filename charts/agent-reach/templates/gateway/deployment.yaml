@@ -47,6 +47,11 @@ spec:
           args: [gateway]
           env:
             {{- include "agent-reach.env" $settings | nindent 12 }}
+            {{- if not $settings.advertiseHost }}
+            - name: REACH_ADVERTISE_HOST
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: status.podIP}
+            {{- end }}
             {{- /* The image's cache is read-only, and holds the default model alone. */}}
             {{- if ne ($settings.semanticModel | default $imageModel) $imageModel }}
             - {name: HF_HOME, value: /tmp/huggingface}

@@ -21,7 +21,14 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # For agents that register themselves.
+  - apiGroups: [agentreach.dev]
+    resources: [agents]
+    verbs: [get, create, update, delete]
+  - apiGroups: [agentreach.dev]
+    resources: [capabilities]
+    verbs: [get, create, update]
   # Contract shards are named after their content.
   - apiGroups: [""]
     resources: [configmaps]

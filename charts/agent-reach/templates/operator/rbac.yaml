@@ -18,9 +18,13 @@ kind: Role
 metadata:
   {{- include "agent-reach.metadata" $self | nindent 2 }}
 rules:
+  # It deletes abandoned registrations, and the Leases of instances that are silent.
   - apiGroups: [agentreach.dev]
     resources: [agents, capabilities]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, delete]
   - apiGroups: [agentreach.dev]
     resources: [agents/status, capabilities/status]
     verbs: [update]

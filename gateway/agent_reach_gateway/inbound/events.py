@@ -1,0 +1,60 @@
+"""A task as server-sent events, and the route by which replicas pass on its output."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from fastapi import APIRouter, Request, Response
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from agent_reach import jsontext
+from agent_reach_gateway.inbound.access import CurrentCaller, bearer, for_roles, gateway_of
+from agent_reach_gateway.inbound.receipts import Follow, unless_hung_up
+from agent_reach_gateway.lifecycle.receipt import receipt_json
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service import relay
+from agent_reach_gateway.service.streams import Piece
+from agent_reach_gateway.store.interface import StoreError
+
+router = APIRouter(tags=["Tasks"])
+
+_KEEP_ALIVE_S = 10
+_SEND_TIMEOUT_S = 60
+
+
+@router.get(
+    "/v1/tasks/{task_id}/events",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}},
+    **for_roles("caller", "approver"),
+)
+async def stream_task(
+    request: Request, caller: CurrentCaller, task_id: str, follow: Follow = False
+) -> Response:
+    """The events `receipt`, `output` and `progress`. Reconnect until a receipt is final."""
+    gateway = gateway_of(request)
+    task = await gateway.desk.get(caller, task_id)
+    with gateway.desk.waiting_for(caller, task):
+        pass  # Past the limit it raises now, while it can still be a refusal.
+    source = gateway.streams.follow_chain if follow else gateway.streams.follow
+    items = source(caller, task, request.headers.get("last-event-id", "")[:64])
+    return EventSourceResponse(_events(items), ping=_KEEP_ALIVE_S, send_timeout=_SEND_TIMEOUT_S)
+
+
+@router.post(relay.PATH, include_in_schema=False)
+async def relay_output(request: Request) -> Response:
+    gateway = gateway_of(request)
+    await gateway.relay.check(bearer(request))
+    return Response(await unless_hung_up(request, gateway.relay.answer(await request.body())))
+
+
+async def _events(items: AsyncGenerator[Task | Piece]) -> AsyncGenerator[ServerSentEvent]:
+    # The client reconnects, and is then told what is wrong.
+    with suppress(Refusal, StoreError):
+        async with aclosing(items):
+            async for item in items:
+                if isinstance(item, Task):
+                    yield ServerSentEvent(receipt_json(item), event="receipt")
+                else:
+                    data = jsontext.dumps({"attempt": item.attempt, "text": item.text})
+                    yield ServerSentEvent(data, event=item.kind, id=item.id)
