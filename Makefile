@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Each has a control plane of its own, and spends much of its time waiting.
+JOBS ?= 3
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -16,7 +18,7 @@ demo: $(READY) ## Run the story on a local control plane
 	$(BIN)/reach demo
 
 test: $(READY) ## Unit tests, then integration tests on a real API server
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -37,7 +37,7 @@ async def url():
 
 async def test_a_table_is_published_before_there_is_any_agent(site):
     text = site.first_table["data"][table.DATA_KEY]
-    assert json.loads(text) == {"format": 1, "agents": {}, "shards": []}
+    assert json.loads(text) == {"format": 1, "agents": {}, "contested_aliases": {}, "shards": []}
 
 
 async def test_an_agent_and_its_capability_are_routed_and_reported(site, url):
