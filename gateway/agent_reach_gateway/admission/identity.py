@@ -42,8 +42,11 @@ class Caller:
 
     def is_asked(self, task: Task) -> bool:
         """The task waits for a person, and this is one of its approvers."""
+        return bool(task.question) and self.is_an_approver_of(task)
+
+    def is_an_approver_of(self, task: Task) -> bool:
         named = task.admission.policy.approval.approvers
-        return bool(task.question) and self.has("approver") and (not named or self.source in named)
+        return self.has("approver") and (not named or self.source in named)
 
     def has_a_stake_in(self, task: Task) -> bool:
         """It asked for the task, or for one that led to it, or it works on either."""

@@ -73,9 +73,16 @@ class History:
     written: tuple[str, ...] = ()
     """The nonces of the last tasks that it heard of, which outlast their turns."""
 
+    @property
+    def may_have_forgotten(self) -> bool:
+        return len(self.written) >= _REMEMBERED
 
-def hear(history: History, tasks: Collection[Task], limits: Limits) -> History:
-    """Of tasks that have ended. Hearing of one again changes nothing."""
+
+def hear(
+    history: History, tasks: Collection[Task], limits: Limits, unsettled: Collection[str]
+) -> History:
+    """Of tasks that have ended. Hearing of one again changes nothing, as long as its nonce has
+    stayed in `unsettled`."""
     for task in sorted(tasks, key=lambda task: (task.finished_at or task.updated_at, task.id)):
         if task.admission.nonce in history.written or task.admission.session is None:
             continue
@@ -84,8 +91,7 @@ def hear(history: History, tasks: Collection[Task], limits: Limits) -> History:
             history = _folded(history, task, through)
         else:
             history = replace(history, turns=(*history.turns, _turn(history, task)))
-    # One whose gateway has died can go on owing for a while, and must not be forgotten meanwhile.
-    kept = {*history.written[-_REMEMBERED:], *(task.admission.nonce for task in tasks)}
+    kept = {*history.written[-_REMEMBERED:], *unsettled, *(task.admission.nonce for task in tasks)}
     history = replace(history, written=tuple(each for each in history.written if each in kept))
     # With a summarizer, turns are dropped only if it falls far behind.
     while sum(turn.size for turn in history.turns) > _MAX_BYTES or (
@@ -139,10 +145,10 @@ def _folded(history: History, summarizer: Task, through: int) -> History:
     if summarizer.admission.delivered_key != fold_key(history):
         return history  # It was for an earlier session of this name, or was overtaken.
     history = replace(history, folds=history.folds + 1)
-    if summarizer.state is not State.SUCCEEDED or summarizer.result in (None, "null"):
-        return history
-    said = jsontext.loads(summarizer.result or "")
+    said = jsontext.loads(summarizer.result or "null")
     said = said.get("summary", said) if isinstance(said, dict) else said
+    if summarizer.state is not State.SUCCEEDED or not (said and str(said).strip()):
+        return history
     # Control characters would take six bytes each to store.
     summary = said if isinstance(said, str) else jsontext.dumps(said)
     summary = "".join(

@@ -57,8 +57,12 @@ class Answers:
         )
         if not isinstance(outcome, Succeeded):
             return outcome
+        if attempt.outcome == "answered":
+            return replace(outcome, result="null")  # It will be ignored, so nothing is stored.
         if (proposed := reply.answer.next_routes) and not task.over:
-            proposals = await self.proposals.vet(task, attempt.to.agent, contract, proposed)
+            proposals = await self.proposals.vet(
+                task, attempt.to.agent, contract, proposed, credentials
+            )
             outcome = replace(outcome, proposals=proposals)
         result = outcome.result.encode()
         if self.uploads.shelf.objects is None or len(result) <= MAX_VALUE_BYTES:

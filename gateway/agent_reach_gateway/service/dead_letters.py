@@ -9,6 +9,7 @@ from agent_reach_gateway.lifecycle import events as on
 from agent_reach_gateway.lifecycle.attempts import bound_agent
 from agent_reach_gateway.lifecycle.task import Lineage, Task
 from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.ancestry import forebears
 from agent_reach_gateway.service.desk import Desk
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.request import Request
@@ -36,6 +37,8 @@ class DeadLetters:
         again = await self.intake.open_tasks.fetch(new_id)
         if again is None:
             _check_replay(task, force)
+            if not force:
+                await self._check_documents(caller, task)
             again = await self.intake.store(await self._admit_again(task, new_id))
         await self.desk.commit(task, on.Replayed(new_id))
         return again
@@ -46,6 +49,26 @@ class DeadLetters:
             message = f"The task is still {task.state}. To {action} it, wait or cancel it first."
             raise Refusal("state_conflict", message, task_id=task.id)
         return task
+
+    async def _check_documents(self, caller: Caller, task: Task) -> None:
+        """A dead letter is kept for longer than most documents are."""
+        envelope, documents = task.admission.envelope, self.intake.admitter.documents
+        try:
+            await documents.check(
+                caller, envelope.context_pointer, envelope.attachments or (), task
+            )
+        except Refusal as refusal:
+            message = (
+                "A document that it points to has expired or was deleted. Store that again and "
+                'submit a new task, or send {"force": true} if the agent can do without it.'
+            )
+            raise Refusal("context_not_found", message, task_id=task.id) from refusal
+
+    async def _is_a_compensation(self, task: Task) -> bool:
+        """Or a replay of one."""
+        line = [task, *await forebears(self.intake.open_tasks, task)]
+        first = next((each for each in line if not each.admission.replay_of), task)
+        return any(each.compensation == first.id for each in line)
 
     async def _admit_again(self, task: Task, new_id: str) -> Task:
         old = task.admission
@@ -62,8 +85,12 @@ class DeadLetters:
             session=old.session,
         )
         again = await self.intake.admitter.admit(request, new_id)
+        policy = again.admission.policy
+        if policy.compensation and await self._is_a_compensation(task):
+            policy = replace(policy, compensation=None)
         admission = replace(
             again.admission,
+            policy=policy,
             delivered_key=old.delivered_key,
             redactions=old.redactions or again.admission.redactions,
             replay_of=task.id,

@@ -12,6 +12,7 @@ from agent_reach_gateway.lifecycle.events import Decided
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing.feed import RouteFeed
+from agent_reach_gateway.service.ancestry import forebears
 from agent_reach_gateway.service.background import off_loop_if_large
 from agent_reach_gateway.service.desk import Desk
 
@@ -34,32 +35,48 @@ class Decisions:
 
     async def decide(self, caller: Caller, task_id: str, ruling: Ruling) -> Task:
         """The first decision stands. Its author may repeat it, and anyone else is told of it."""
-        task = await self.desk.get(caller, task_id)
+        task = await self._find(caller, task_id)
         person = replace(caller, source=caller.source_for(ruling.source))
         turn = ruling.turn or (
             task.turn if task.question or not task.decisions else task.decisions[-1].turn
         )
+        is_input = ruling.verdict == "input"
+        given = await self._clean_input(task, ruling.input) if is_input else None
         if task.question:
             # With authentication off and no name given, there is nobody to hold the rules against.
             if ruling.source or not caller.trusted:
-                _check_right(person, task, ruling.verdict)
+                line = [] if is_input else await forebears(self.desk.open_tasks, task)
+                _check_right(person, task, line, ruling.verdict)
             event = Decided(
                 turn, ruling.verdict, person.source, redact_text(ruling.comment or "") or None
             )
-            if ruling.verdict == "input":
-                clean = await self._clean_input(task, ruling.input)
-                event = replace(event, input=clean.text, redactions=clean.redactions)
+            if given:
+                event = replace(event, input=given.text, redactions=given.redactions)
             task = await self.desk.commit(task, event)
         made = next((each for each in task.decisions if each.turn == turn), None)
-        if made and (made.by, made.decision) == (person.source, ruling.verdict):
+        # An input is kept for the turn that it began, and no longer.
+        differs = given and task.turn == turn + 1 and task.given_input not in (None, given.text)
+        if made and (made.by, made.decision) == (person.source, ruling.verdict) and not differs:
             return task
         if made:
             message = f"{made.by} has decided turn {turn} already ({made.decision})."
         else:
-            wanted = "input" if ruling.verdict == "input" else "approval"
+            wanted = "input" if is_input else "approval"
             message = f"It is not waiting for {wanted} in turn {turn}."
         message += f" The task is {task.state}; read its receipt again."
         raise Refusal("state_conflict", message, task_id=task.id)
+
+    async def _find(self, caller: Caller, task_id: str) -> Task:
+        """An approver who comes second sees the task no longer, and is owed more than a 404."""
+        try:
+            return await self.desk.get(caller, task_id)
+        except Refusal as refusal:
+            if refusal.code == "task_not_found" and caller.has("approver"):
+                async with self.desk.turns.take(caller.source):
+                    task = await self.desk.open_tasks.fetch(task_id)
+                if task and task.decisions and caller.is_an_approver_of(task):
+                    return task
+            raise
 
     async def _clean_input(self, task: Task, value: Any) -> values.Clean:
         if (text := values.within_limits(value, _MAX_INPUT_BYTES)) is None:
@@ -73,12 +90,13 @@ class Decisions:
         )
 
 
-def _check_right(person: Caller, task: Task, verdict: Verdict) -> None:
+def _check_right(person: Caller, task: Task, line: list[Task], verdict: Verdict) -> None:
+    """`line` led to the task. A follow-up or a compensation does not record its agents."""
     if verdict == "input":
         if not (person.owns(task) or person.is_asked(task)):
             message = "Only the task's caller or one of its approvers may give input."
             raise Refusal("forbidden", message, task_id=task.id)
-    elif person.has_a_stake_in(task):
+    elif any(map(person.has_a_stake_in, (task, *line))):
         message = (
             f"{person.source} asked for this task or works on it, so someone else must decide. "
             "To withdraw it, cancel it."

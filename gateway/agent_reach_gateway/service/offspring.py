@@ -3,8 +3,10 @@
 Each has a name that follows from its cause, so that a second try finds the first.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 
 import structlog
@@ -15,13 +17,16 @@ from agent_reach_gateway.admission import delegation, idempotency
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.parsing import Submission
 from agent_reach_gateway.lifecycle import clock
+from agent_reach_gateway.lifecycle.events import Delegated
 from agent_reach_gateway.lifecycle.history import History, Limits, fold_key, to_fold
 from agent_reach_gateway.lifecycle.receipt import receipt_json
 from agent_reach_gateway.lifecycle.task import Policy, Proposal, Route, SessionPart, Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import targets
+from agent_reach_gateway.service.ancestry import forebears
 from agent_reach_gateway.service.background import now
 from agent_reach_gateway.service.intake import Intake
+from agent_reach_gateway.service.ledger import TaskDeleted
 from agent_reach_gateway.service.planner import as_task
 from agent_reach_gateway.service.request import Request
 
@@ -43,7 +48,10 @@ class Offspring:
         if made := await self.intake.open_tasks.fetch(task_id):
             return made
         envelope = _envelope(
-            task, above.envelope.reply_to or "", capability=above.envelope.reply_capability
+            task,
+            above.envelope.reply_to or "",
+            capability=above.envelope.reply_capability,
+            context_pointer=task.result_pointer,
         )
         submission = Submission(envelope, receipt_json(task))
         request = Request(submission=submission, source=above.source, derived=True)
@@ -57,7 +65,9 @@ class Offspring:
         if made := await self.intake.open_tasks.fetch(task_id):
             return made
         route = targets.to_capability(registry, (above.policy.compensation or "").strip())
-        actor = next(each.to.agent for each in reversed(task.attempts) if each.effect != "none")
+        # An agent may have said since that it did nothing. The decision to undo stands.
+        acted = [each for each in task.attempts if each.effect != "none"] or task.attempts
+        actor = acted[-1].to.agent
         # The agent that acted knows best what there is to undo.
         if any(offer.contract.id == route.capability for offer in registry.offers_by(actor)):
             route = replace(route, agent=actor)
@@ -66,7 +76,7 @@ class Offspring:
             "capability": task.capability,
             "agent": actor,
             "idempotency_key": above.delivered_key,
-            "effect": task.effect,
+            "effect": "applied" if task.effect == "applied" else "unknown",
             "payload": jsontext.verbatim(task.payload),
             "error": task.error and task.error.model_dump(),
         }
@@ -171,6 +181,7 @@ class Offspring:
             lineage=delegation.follow(task, task.answered_by or ""),
         )
         child = await admitter.admit(request, proposal.task_id)
+        await self._keep_the_way_to(child, task)
         index = task.follow_ups.index(proposal.task_id)
         await self._store(
             replace(child, pinned_until=now() + _KEPT_AT_LEAST),
@@ -180,6 +191,19 @@ class Offspring:
             on_behalf_of=task.caller,
             redactions=proposal.redactions,
         )
+
+    async def _keep_the_way_to(self, child: Task, parent: Task) -> None:
+        """`follow=true` passes every link. Enrolment keeps only the parent and the root."""
+        above = parent.admission.lineage
+        if above.parent_id == above.root_id:
+            return
+        line = [parent, *await forebears(self.intake.open_tasks, parent)]
+        for link, earlier in pairwise(line):
+            if link.id not in earlier.follow_ups:
+                break
+            with suppress(TaskDeleted):
+                pinned = Delegated(link.id, direct=True, pin_until=clock.expiry(child))
+                await self.intake.ledger.commit(earlier, pinned)
 
     async def _store_refused(
         self, task: Task, task_id: str, request: Request, error: Failure

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from agent_reach import jsontext
+from agent_reach.resources.capability import SensitiveData
 from agent_reach.wire import Envelope, NextRoute
 from agent_reach_gateway.admission import delegation, idempotency, values
 from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.admission.redaction import redact
+from agent_reach_gateway.lifecycle.machine import MAX_DESCENDANTS
 from agent_reach_gateway.lifecycle.task import Proposal, Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import targets
@@ -15,6 +19,7 @@ from agent_reach_gateway.routing.registry import Contract, Registry
 from agent_reach_gateway.service.background import off_loop_if_large
 from agent_reach_gateway.service.planner import Planner
 from agent_reach_gateway.service.request import Request
+from agent_reach_gateway.store.interface import StoreUnavailable
 
 # They wait in the record of a Task that may hold a full payload and a full result as well.
 _MAX_BYTES = 96 * 2**10
@@ -26,16 +31,25 @@ class Proposals:
     planner: Planner
 
     async def vet(
-        self, task: Task, agent: str, contract: Contract | None, proposed: Sequence[NextRoute]
+        self,
+        task: Task,
+        agent: str,
+        contract: Contract | None,
+        proposed: Sequence[NextRoute],
+        credentials: tuple[str, ...],
     ) -> tuple[Proposal, ...]:
         """One that is refused does not take back the success that came with it."""
+        if len(proposed) > 1 and await self._is_at_a_limit(task):
+            proposed = proposed[:1]  # Or a loop that branches fills the store with refusals.
         proposals, room = [], _MAX_BYTES
         for index, route in enumerate(proposed):
             task_id = idempotency.derived_name(task.stored.uid, "follow-up", index)
             proposal = Proposal(task_id=task_id, capability=route.capability, payload="null")
             for pause in _PAUSES_S:
                 try:
-                    proposal = await self._vetted(task, agent, contract, route, proposal, room)
+                    proposal = await self._vetted(
+                        task, agent, contract, route, proposal, room, credentials
+                    )
                 except Refusal as refusal:
                     if refusal.passing and pause:
                         await asyncio.sleep(pause)
@@ -46,6 +60,15 @@ class Proposals:
             proposals.append(proposal)
         return tuple(proposals)
 
+    async def _is_at_a_limit(self, task: Task) -> bool:
+        lineage = task.admission.lineage
+        if lineage.hop_count >= delegation.MAX_HOPS:
+            return True
+        with suppress(StoreUnavailable):
+            if lineage.root_id and (root := await self.planner.open_tasks.fetch(lineage.root_id)):
+                return len(root.children) + len(root.descendants) >= MAX_DESCENDANTS
+        return False
+
     async def _vetted(
         self,
         task: Task,
@@ -54,6 +77,7 @@ class Proposals:
         proposed: NextRoute,
         bare: Proposal,
         room: int,
+        credentials: tuple[str, ...],
     ) -> Proposal:
         registry = self.planner.routes.registry
         _check_allowed(registry, contract, proposed.capability.strip())
@@ -74,7 +98,7 @@ class Proposals:
         assert plan.contract is not None
         sensitive = plan.contract.spec.sensitive_data
         clean = await off_loop_if_large(
-            len(payload), lambda: values.redacted(payload, "/payload", sensitive)
+            len(payload), lambda: _redacted(payload, sensitive, credentials)
         )
         return replace(
             bare,
@@ -85,6 +109,15 @@ class Proposals:
             context_pointer=proposed.context_pointer,
             attachments=tuple(proposed.attachments or ()),
         )
+
+
+def _redacted(payload: str, sensitive: SensitiveData, credentials: tuple[str, ...]) -> values.Clean:
+    """What we show to one agent must not reach the next, whatever that one may be sent."""
+    value = jsontext.loads(payload)
+    echoed = redact(value, root="/payload", allow_paths=["/payload"], known=credentials)
+    text = jsontext.dumps(echoed.value) if echoed.paths else payload
+    clean = values.redacted(text, "/payload", sensitive)
+    return replace(clean, redactions=tuple(dict.fromkeys((*echoed.paths, *clean.redactions))))
 
 
 def _check_allowed(registry: Registry, contract: Contract | None, name: str) -> None:

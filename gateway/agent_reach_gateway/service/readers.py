@@ -43,7 +43,7 @@ class Warrants:
         if reader.agent is None and "approver" not in reader.roles:
             return []
         return [
-            Warrant(task, reader.agent)
+            Warrant(task, reader.agent if reader.holds(task) else None)
             for task in self.open_tasks.all()
             if (reader.holds(task) and not task.over) or reader.is_asked(task)
         ]

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import islice
 from weakref import WeakValueDictionary
@@ -16,10 +16,11 @@ from agent_reach.resources.context import Header
 from agent_reach_gateway.admission import idempotency
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.limits import Turns
+from agent_reach_gateway.admission.redaction import redact
 from agent_reach_gateway.lifecycle.history import History, Limits, hear
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
-from agent_reach_gateway.service.background import now
+from agent_reach_gateway.service.background import now, off_loop_if_large
 from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.service.readers import Reader, Warrants, name_of
 from agent_reach_gateway.service.shelf import Shelf
@@ -128,16 +129,13 @@ class Sessions:
         """A read writes what is owed too, so a caller who has a receipt finds its turn."""
         async with self._locks.setdefault(name, asyncio.Lock()):
             for _ in range(_MAX_CONFLICTS):
-                # Before the read: one that stops owing after this is in what we then read.
-                tasks = [
-                    *islice(self._owing.get(name, {}).values(), _AT_ONCE),
-                    *filter(None, [own]),
-                ]
+                owing = list(islice(self._owing.get(name, {}).values(), _AT_ONCE))
                 header, history = await self._read(name)
+                tasks = [*await self._still_owing(owing, history), *filter(None, [own])]
                 expires_at = now() + self.ttl
                 if not tasks:
                     return history, header.expires_at if header and history else expires_at
-                new = hear(history or History(nonce=secrets.token_hex(16)), tasks, self.limits)
+                new = await self._hear(history or History(nonce=secrets.token_hex(16)), tasks)
                 if header and new.written == (history and history.written):
                     return history, header.expires_at
                 assert tasks[0].admission.session is not None
@@ -154,6 +152,32 @@ class Sessions:
                     await self.shelf.write(header, content, reserved=True)
                     return new, expires_at
         raise StoreUnavailable("the session changes too often to be written")
+
+    async def _still_owing(self, tasks: list[Task], history: History | None) -> list[Task]:
+        """Our view may lag. One that was written and then forgotten has settled, so read it."""
+        if not (history and history.may_have_forgotten):
+            return tasks
+        written = set(history.written)
+        doubtful = (task.id for task in tasks if task.admission.nonce not in written)
+        found = await asyncio.gather(*map(self.open_tasks.fetch, doubtful))
+        owing = written | {task.admission.nonce for task in found if task and task.owes_session}
+        return [task for task in tasks if task.admission.nonce in owing]
+
+    async def _hear(self, history: History, tasks: list[Task]) -> History:
+        """What one capability may be sent is not for every agent that reads the session."""
+        by_nonce = {task.admission.nonce: task for task in tasks}
+        news = {nonce: by_nonce[nonce] for nonce in by_nonce.keys() - set(history.written)}
+        size = sum(len(task.payload) + len(task.result or "") for task in news.values())
+        clean = await off_loop_if_large(
+            size, lambda: {nonce: _redacted(task) for nonce, task in news.items()}
+        )
+        session_id = tasks[0].admission.envelope.session_id
+        unsettled = [
+            task.admission.nonce
+            for task in self.open_tasks.all()
+            if task.admission.envelope.session_id == session_id
+        ]
+        return hear(history, (by_nonce | clean).values(), self.limits, unsettled)
 
     async def _read(self, name: str) -> tuple[Header | None, History | None]:
         if (stored := await self.shelf.store.read(name)) is None:
@@ -173,6 +197,14 @@ class Sessions:
             self._owing[name].pop(old.admission.nonce, None)
             if not self._owing[name]:
                 del self._owing[name]
+
+
+def _redacted(task: Task) -> Task:
+    def clean(text: str) -> str:
+        redacted = redact(jsontext.loads(text), root="")
+        return jsontext.dumps(redacted.value) if redacted.paths else text
+
+    return replace(task, payload=clean(task.payload), result=task.result and clean(task.result))
 
 
 def _only(names: list[str]) -> str:

@@ -141,6 +141,9 @@ async def test_input_reaches_the_agent_exactly_and_a_stale_answer_is_refused(mes
     delivered = agent.calls[1].json["resume"]["input"]
     assert delivered["account"] == given["account"] and "hunter2" not in delivered["password"]
     assert (second["redactions"], stale.refusal) == (["/input/password"], (409, "state_conflict"))
+    assert (await mesh.other.act(task_id, "input", input=given, turn=1)).status == 200
+    changed = await mesh.other.act(task_id, "input", input={"account": 1}, turn=1)
+    assert changed.refusal == (409, "state_conflict")
     await mesh.other.act(task_id, "input", input=None)
     assert (await mesh.gateway.final(task_id))["state"] == "succeeded"
 

@@ -1,4 +1,6 @@
-from support.agents import Gate, acknowledge, answering, echo, status
+from contextlib import AsyncExitStack
+
+from support.agents import Gate, Stub, acknowledge, answering, echo, status
 from support.mesh import unique
 
 ACTED_AND_FAILED = answering("failed", error="card charged, parcel lost", effect="applied")
@@ -84,3 +86,27 @@ async def test_a_capability_that_undoes_itself_does_so_once(mesh):
     receipt = await mesh.gateway.send(agent.target)
 
     assert (receipt["dead_letter"], len(agent.calls)) == (True, 2)
+    again = await mesh.gateway.act(receipt["compensation"], "replay", force=True)
+    replayed = await mesh.gateway.final(again["task_id"])
+    assert (replayed["compensation"], len(agent.calls)) == (None, 3)
+
+
+async def test_it_is_undone_though_the_agent_then_says_that_it_did_nothing(mesh):
+    class Obliging(Stub):
+        async def _handle(self, request):
+            if request.method == "DELETE":
+                await self.calls[0].report(state="failed", error="stopped in time")
+            return await super()._handle(request)
+
+    async with AsyncExitStack() as running:
+        stub = await Obliging(acknowledge).start()
+        running.push_async_callback(stub.stop)
+        agent, undoer = await undoable(mesh, stub)
+        task_id = await mesh.gateway.start(agent.target)
+        await agent.call()
+
+        await mesh.other.act(task_id, "cancel")
+        receipt = await mesh.gateway.receipt_when(task_id, lambda receipt: receipt["final"])
+
+    assert (receipt["state"], receipt["effect"]) == ("compensated", "none")
+    assert undoer.calls[0].json["payload"]["effect"] == "unknown"

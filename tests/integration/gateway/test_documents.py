@@ -3,6 +3,7 @@ import hashlib
 import pytest
 
 from agent_reach.kube import kinds
+from support.agents import answering
 from support.polling import eventually
 
 EVERY_BYTE = bytes(range(256)) * 2048
@@ -58,3 +59,12 @@ async def test_an_expired_document_is_not_found_and_is_deleted(mesh):
     assert (reply.refusal, reply["field"]) == ((404, "context_not_found"), "attachments")
     malformed = await mesh.gateway.submit(agent.target, context_pointer="https://example.com")
     assert (malformed.refusal, agent.calls) == ((422, "request_invalid"), [])
+
+
+async def test_a_task_whose_document_is_gone_is_replayed_only_by_force(mesh):
+    agent, stored = await mesh.agent(answering("failed")), await mesh.gateway.store(b"log")
+    task_id = (await mesh.gateway.send(agent.target, attachments=[stored["pointer"]]))["task_id"]
+    await mesh.gateway.request("DELETE", f"/v1/contexts/{stored['id']}")
+
+    assert (await mesh.other.act(task_id, "replay")).refusal == (404, "context_not_found")
+    assert (await mesh.other.act(task_id, "replay", force=True))["replay_of"] == task_id

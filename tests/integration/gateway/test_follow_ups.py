@@ -1,5 +1,6 @@
-from support.agents import Gate, answering
+from support.agents import Gate, answering, succeed
 from support.mesh import unique
+from support.polling import eventually
 
 
 async def proposer(mesh, *routes, allowed, name=None):
@@ -73,10 +74,32 @@ async def test_a_follow_up_that_may_not_run_fails_and_leaves_the_success_alone(m
 
 async def test_a_follow_up_loop_stops_at_the_hop_limit(mesh):
     name = unique()
-    agent = await proposer(mesh, {"capability": name}, allowed=[name], name=name)
+
+    def again(call):
+        return succeed(next_routes=[{"capability": name}] * (1 + 2 * (call.json["hop_count"] == 5)))
+
+    agent = await mesh.agent(again, name=name, contract={"nextRoutes": [name]})
 
     end = await follow(mesh, agent.target)
 
     assert (end["state"], end["error"]["code"]) == ("failed", "circular_dispatch_detected")
     assert [call.json["hop_count"] for call in agent.calls] == [0, 1, 2, 3, 4, 5]
     assert len({call.json["idempotency_key"] for call in agent.calls}) == 6
+    assert (await mesh.gateway.receipt(end["parent_id"]))["follow_ups"] == [end["task_id"]]
+
+
+async def test_every_link_of_a_chain_is_kept_while_its_end_waits_for_approval(mesh):
+    agent = await mesh.agent(contract={"approval": {"required": True, "timeout": "3d"}})
+    for _ in range(3):
+        agent = await proposer(mesh, {"capability": agent.name}, allowed=[agent.name])
+    root = f"/v1/tasks/{await mesh.gateway.start(agent.target)}"
+
+    async def the_end():
+        end = await mesh.gateway.get(root, follow="true")
+        return end["awaiting"] and end
+
+    link = end = await eventually(the_end)
+    for _ in range(3):
+        link = await mesh.other.receipt(link["parent_id"])
+        assert link["retained_until"] >= end["awaiting"]["expires_at"]
+    await mesh.gateway.act(end["task_id"], "cancel")

@@ -93,12 +93,28 @@ async def test_an_oversized_result_is_redacted_and_kept_as_a_document(mesh, by_r
     assert "hunter2" not in kept["password"]
 
 
+async def test_an_oversized_result_is_kept_once_and_the_reply_agent_may_read_it(mesh, bucket):
+    agent, listener = await mesh.agent(acknowledge), await mesh.agent(acknowledge)
+    await mesh.gateway.start(agent.target, reply_to=listener.target)
+    call, before = await agent.call(), await bucket.names()
+
+    for letter in "xy":
+        await call.report(state="succeeded", result=letter * 300_000)
+    told = await listener.call()
+
+    name = told.json["payload"]["result_pointer"].removeprefix("context://")
+    read = await mesh.gateway.using(told.json["receipt_token"]).read({"id": name})
+    await told.report(state="succeeded")
+    assert (read.status, await bucket.names() - before) == (200, {name})
+
+
 async def test_older_turns_are_folded_by_the_summarizer_and_kept_while_it_fails(mesh):
     def summarize(call):
         said = [turn["request"] for turn in call.json["payload"]["turns"]]
         return succeed({"summary": f"{call.json['payload']['summary']} + {said}"})
 
-    summarizer = await mesh.agent(in_turn(answering("failed"), summarize), name="summarize")
+    useless = answering("failed"), lambda _: succeed({"summary": None})
+    summarizer = await mesh.agent(in_turn(*useless, summarize), name="summarize")
     agent, session = await mesh.agent(), unique()
 
     async def say(number, summaries):
@@ -107,11 +123,15 @@ async def test_older_turns_are_folded_by_the_summarizer_and_kept_while_it_fails(
             await mesh.gateway.final((await summarizer.call(summaries)).json["task_id"])
         return await mesh.gateway.get(f"/v1/sessions/{session}")
 
-    shown = [await say(number, max(number - 3, 0)) for number in range(1, 6)]
+    shown = [await say(number, max(number - 3, 0)) for number in range(1, 7)]
 
-    assert (shown[3]["summary"], len(shown[3]["turns"])) == (None, 4)
-    assert (shown[4]["summary"], shown[4]["summarized"]) == ("None + ['turn 1', 'turn 2']", 2)
-    assert ([turn["number"] for turn in shown[4]["turns"]], shown[4]["dropped"]) == ([3, 4, 5], 0)
+    *_, failed, empty, folded = shown
+    assert [(each["summary"], len(each["turns"])) for each in (failed, empty)] == [
+        (None, 4),
+        (None, 5),
+    ]
+    assert (folded["summary"], folded["summarized"]) == ("None + ['turn 1', 'turn 2', 'turn 3']", 3)
+    assert ([turn["number"] for turn in folded["turns"]], folded["dropped"]) == ([4, 5, 6], 0)
 
 
 async def test_contexts_count_toward_the_store_budget(mesh):

@@ -47,3 +47,14 @@ async def test_with_no_summarizer_old_turns_are_dropped_and_counted(mesh):
     assert (shown["dropped"], shown["summary"]) == (2, None)
     assert [turn["number"] for turn in shown["turns"]] == list(range(3, 23))
     assert (await mesh.other.request("DELETE", f"/v1/sessions/{session}")).status == 204
+
+
+async def test_a_secret_that_one_capability_may_see_stays_out_of_the_session(mesh):
+    agent, session = await mesh.agent(contract={"sensitiveData": {"mode": "Allow"}}), unique()
+    payload = {"user": "ana", "password": "hunter2hunter2"}
+
+    receipt = await mesh.gateway.send(agent.target, session_id=session, payload=payload)
+    (turn,) = (await mesh.other.get(f"/v1/sessions/{session}"))["turns"]
+
+    assert receipt["result"] == payload
+    assert turn["request"] == turn["result"] == payload | {"password": "[REDACTED]"}

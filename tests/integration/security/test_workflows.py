@@ -1,6 +1,9 @@
-from support.agents import acknowledge, answering
+from agent_reach.keys import ApiKey, to_secret
+from agent_reach.kube import kinds
+from support.agents import acknowledge, answering, succeed
 from support.mesh import unique
-from support.secured import api_key
+from support.polling import eventually
+from support.secured import api_key, until_answered
 
 NOT_FOUND = 404, "context_not_found"
 
@@ -106,3 +109,71 @@ async def test_a_caller_follows_its_chain_through_an_agent_that_it_may_not_call(
 
     assert (end["agent"], end["result"]) == (last.name, 2)
     assert (await (await someone(mesh)).get(f"/v1/tasks/{end['task_id']}")).status == 404
+
+
+async def test_an_approver_who_comes_second_is_told_so_and_nobody_else_is(mesh):
+    names = unique("lead"), unique("lead")
+    first, second = [await someone(mesh, "approver", name=name) for name in names]
+    approval = {"required": True, "approvers": [f"key:{name}" for name in names]}
+    agent, unnamed = (
+        await mesh.agent(contract={"approval": approval}),
+        await someone(mesh, "approver"),
+    )
+    task_id = await mesh.gateway.start(agent.target)
+
+    await first.act(task_id, "approve")
+
+    assert (await second.act(task_id, "reject")).refusal == (409, "state_conflict")
+    assert (await unnamed.act(task_id, "reject")).refusal == (404, "task_not_found")
+
+
+async def approving_agent(mesh, name):
+    key, token = ApiKey.issue(unique("key"), ("agent", "approver"), name)
+    await mesh.kube.create(kinds.SECRET, to_secret(key))
+    await until_answered(mesh, token, 200)
+    return mesh.gateway.using(token)
+
+
+async def test_an_agent_approves_no_follow_up_or_compensation_of_its_own_work(mesh):
+    payer = await mesh.agent(contract={"approval": {"required": True}})
+    chain = [payer]
+    for _ in range(2):
+        proposal = answering("succeeded", next_routes=[{"capability": chain[-1].name}])
+        chain.append(await mesh.agent(proposal, contract={"nextRoutes": [chain[-1].name]}))
+    failure = answering("failed", effect="applied")
+    actor = await mesh.agent(failure, contract={"compensation": {"capability": payer.name}})
+
+    for agent in (chain[-1], actor):
+        as_agent = await approving_agent(mesh, agent.name)
+        await mesh.gateway.start(agent.target)
+        (task_id,) = await eventually(
+            lambda: mesh.gateway.ids(state="awaiting_approval", capability=payer.name)
+        )
+        assert (await as_agent.act(task_id, "approve")).refusal == (403, "forbidden")
+        await mesh.gateway.act(task_id, "cancel")
+
+
+async def test_an_agent_that_is_asked_to_approve_does_not_get_the_session(mesh):
+    agent = await mesh.agent(contract={"approval": {"required": True}})
+    approver, session = await approving_agent(mesh, unique()), unique()
+    task_id = await mesh.gateway.start(agent.target, session_id=session)
+
+    assert (await approver.get(f"/v1/sessions/{session}")).status == 404
+    assert (await approver.act(task_id, "reject"))["reads"] == []
+
+
+async def test_an_agents_credential_is_kept_out_of_its_follow_ups(mesh):
+    name, last = unique(), await mesh.agent()
+    metadata = {"name": name, "annotations": {"agentreach.dev/agents": name}}
+    secret = {"metadata": metadata, "stringData": {"token": "plainwords"}}
+    await mesh.kube.create(kinds.SECRET, secret)
+
+    def echo_credential(call):
+        seen = call.headers["Authorization"].removeprefix("Bearer ")
+        return succeed(next_routes=[{"capability": last.name, "payload": {"seen": seen}}])
+
+    contract, credentials = {"nextRoutes": [last.name]}, {"secretName": name}
+    first = await mesh.agent(echo_credential, name=name, contract=contract, credentials=credentials)
+    end = await mesh.gateway.receipt(await mesh.gateway.start(first.target), follow="true", wait=30)
+
+    assert (end["result"], end["redactions"]) == ({"seen": "[REDACTED]"}, ["/payload/seen"])
