@@ -69,11 +69,14 @@ spec:
               protocol:
                 default: Envelope
                 description: Envelope posts the whole envelope and takes receipts. HTTP posts the payload
-                  alone. With Pull, the agent claims its tasks.
+                  alone. With Pull, the agent claims its tasks. MCP calls a tool, and OpenAI asks for
+                  a chat completion.
                 enum:
                 - Envelope
                 - HTTP
                 - Pull
+                - MCP
+                - OpenAI
                 type: string
               endpoint:
                 description: Where the agent listens.
@@ -171,7 +174,8 @@ spec:
                 type: object
                 default: {}
               capabilities:
-                description: What it offers. With none listed it offers one, named and described as itself.
+                description: What it offers. With none listed it offers what is discovered, if its protocol
+                  has a list; else one, named and described as itself.
                 items:
                   description: A capability that the agent offers.
                   properties:
@@ -192,6 +196,41 @@ spec:
                       pattern: ^/[^\s#]*$
                       type: string
                       description: The path for this capability, in place of the endpoint's.
+                    mcp:
+                      description: With protocol MCP.
+                      properties:
+                        tool:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: The tool to call. The default is the capability's id.
+                      type: object
+                    openai:
+                      description: With protocol OpenAI. A field of a capability entry replaces the Agent's.
+                      properties:
+                        model:
+                          maxLength: 256
+                          type: string
+                          description: The model's name at the endpoint.
+                        systemPrompt:
+                          maxLength: 32768
+                          type: string
+                          description: Sent before the payload.
+                        output:
+                          enum: &id001
+                          - StructuredOutput
+                          - FunctionCall
+                          type: string
+                          description: How the model is held to the capability's outputSchema. The default
+                            is StructuredOutput.
+                        stream:
+                          type: boolean
+                          description: False asks for the answer in one piece. The default is true.
+                        parameters:
+                          x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          description: More fields for the request, such as temperature.
+                      type: object
                   required:
                   - name
                   type: object
@@ -200,6 +239,60 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              discovery:
+                description: How an agent's own list of tools or skills becomes Capabilities. It is read
+                  only where the protocol has one, and the Agent lists no capabilities.
+                properties:
+                  prefix:
+                    maxLength: 128
+                    pattern: ^[^/@?#%\p{Z}\x00-\x1f\x7f]*$
+                    type: string
+                    description: Put before each name to make its id. The default is the Agent's name
+                      and a dot.
+                  include:
+                    description: The names to offer. The default is all.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
+                  interval:
+                    default: 60s
+                    description: The time between readings of the list.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d
+                      rule: self.matches('(?i)^ *(?:(?:[0-9]+(?:[.][0-9]+)? *(?:ms|msecs?|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)
+                        *)+|p(?:(?:[0-9]+[wd])+(?:t(?:[0-9]+(?:[.][0-9]+)?[hms])+)?|t(?:[0-9]+(?:[.][0-9]+)?[hms])+)
+                        *)$')
+                type: object
+                default: {}
+              openai:
+                description: With protocol OpenAI. A field of a capability entry replaces the Agent's.
+                properties:
+                  model:
+                    maxLength: 256
+                    type: string
+                    description: The model's name at the endpoint.
+                  systemPrompt:
+                    maxLength: 32768
+                    type: string
+                    description: Sent before the payload.
+                  output:
+                    enum: *id001
+                    type: string
+                    description: How the model is held to the capability's outputSchema. The default is
+                      StructuredOutput.
+                  stream:
+                    type: boolean
+                    description: False asks for the answer in one piece. The default is true.
+                  parameters:
+                    x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: More fields for the request, such as temperature.
+                type: object
               maxConcurrency:
                 maximum: 100000
                 minimum: 1

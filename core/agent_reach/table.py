@@ -5,11 +5,11 @@ fit beside them, so they go in immutable ConfigMaps named after their content, w
 lists. A reader therefore sees a whole table, old or new, and a change of health rewrites no schema.
 """
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from agent_reach.resources.agent import Credentials, Protocol
+from agent_reach.resources.agent import AgentSpec, Credentials, OpenAISettings, Protocol
 from agent_reach.resources.capability import CapabilitySpec
 
 CONFIG_MAP = "reach-routes"
@@ -23,6 +23,8 @@ class Offer(BaseModel, frozen=True):
     weight: int = 100
     path: str | None = None
     """Replaces the path of the agent's endpoints."""
+    skill: str | None = None
+    """The agent's own name for it, where that is not simply the capability's id."""
 
 
 class AgentRoute(BaseModel, frozen=True):
@@ -58,6 +60,19 @@ class AgentDetails(BaseModel, frozen=True):
 
     description: str | None = None
     ca_bundle: str | None = None
+    openai: OpenAISettings | None = None
+    openai_by_contract: dict[str, OpenAISettings] = {}
+
+    @classmethod
+    def of(cls, spec: AgentSpec) -> Self:
+        return cls(
+            description=spec.description,
+            ca_bundle=spec.address.ca_bundle,
+            openai=spec.openai,
+            openai_by_contract={
+                each.name: each.openai for each in spec.capabilities if each.openai
+            },
+        )
 
 
 class Shard(BaseModel, frozen=True):

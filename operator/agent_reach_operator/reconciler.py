@@ -13,6 +13,9 @@ from agent_reach_operator import metrics
 from agent_reach_operator.apply.config_maps import ConfigMaps
 from agent_reach_operator.apply.publisher import Publisher
 from agent_reach_operator.apply.statuses import StatusWriter
+from agent_reach_operator.discovery import plan as discovery
+from agent_reach_operator.discovery.poller import Poller
+from agent_reach_operator.discovery.writer import Writer
 from agent_reach_operator.loops import repeat
 from agent_reach_operator.observe.instances import Instances
 from agent_reach_operator.observe.mirror import Mirror
@@ -57,6 +60,9 @@ class Reconciler:
         self._probes = Probes(probing, group, wake)
         self._secrets = Secrets(kube, wake)
         self._instances = Instances(kube, wake)
+        self._poller = Poller(kube, probing, group, wake)
+        self._discovered = Writer(kube, self._capabilities, wake)
+        self._findings: discovery.ByUid = {}
         self._publisher = Publisher(kube, self.config_maps)
         self._agent_statuses = StatusWriter(kube, self._agents)
         self._capability_statuses = StatusWriter(kube, self._capabilities)
@@ -68,6 +74,7 @@ class Reconciler:
         for mirror in self._mirrors:
             self._group.create_task(mirror.run())
         self._group.create_task(self._secrets.run())
+        self._group.create_task(self._discovered.run())
         self._group.create_task(self._instances.run())
         self._group.create_task(self._agent_statuses.run())
         self._group.create_task(self._capability_statuses.run())
@@ -99,9 +106,18 @@ class Reconciler:
             [each.value.declared for each in self._agents.objects.values()],
             [each.value.declared for each in self._capabilities.objects.values()],
         )
-        if self._catalog is None or specs != self._specs:
-            self._catalog = await asyncio.to_thread(build_catalog, *specs, holders, self._namespace)
-            self._specs = specs
+        if self._catalog is None:
+            self._poller.findings = discovery.recalled(*specs, self._publisher.published)
+        self._poller.keep_only(discovery.keepers(specs[0]))
+        findings = {
+            uid: self._discovered.with_refusals(each) for uid, each in self._poller.findings.items()
+        }
+        if self._catalog is None or (specs, findings) != (self._specs, self._findings):
+            self._catalog = await asyncio.to_thread(
+                build_catalog, *specs, holders, self._namespace, findings
+            )
+            self._specs, self._findings = specs, findings
+            self._discovered.want(await asyncio.to_thread(discovery.changes, *specs, findings))
             wanted = (service_of(agent.spec, self._namespace) for agent in self._catalog.agents)
             self._services.want({key for key in wanted if key})
         return self._catalog
@@ -118,6 +134,7 @@ class Reconciler:
         self._last_known = plan.last_known
         self._probes.want(plan.needs.probes)
         self._secrets.want(plan.needs.secrets)
+        self._poller.want(plan.listable)
         return plan
 
     async def _resume(self) -> Holders:

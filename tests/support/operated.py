@@ -27,6 +27,7 @@ SERVICE_RULES = [
 ]
 OPERATOR_RULES = [
     _rule("agentreach.dev", "agents capabilities", "get list watch delete"),
+    _rule("agentreach.dev", "capabilities", "create update"),
     _rule("coordination.k8s.io", "leases", "list watch delete"),
     _rule("agentreach.dev", "agents/status capabilities/status", "update"),
     _rule("agentreach.dev", "tasks", "list watch delete"),

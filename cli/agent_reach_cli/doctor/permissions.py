@@ -27,6 +27,7 @@ def _rule(group: str, resources: str, verbs: str, name: str | None = None) -> li
 
 _OPERATOR = [
     *_rule(GROUP, "agents capabilities", "get list watch delete"),
+    *_rule(GROUP, "capabilities", "create update"),
     *_rule("coordination.k8s.io", "leases", "list watch delete"),
     *_rule(GROUP, "agents/status capabilities/status", "update"),
     *_rule(GROUP, "tasks", "list watch delete"),

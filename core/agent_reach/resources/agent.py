@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from agent_reach.durations import parse_duration
 from agent_reach.resources.base import (
@@ -18,10 +18,12 @@ from agent_reach.resources.base import (
     rules,
 )
 
-Protocol = Literal["Envelope", "HTTP", "Pull"]
+Protocol = Literal["Envelope", "HTTP", "Pull", "MCP", "OpenAI"]
 UrlPath = Annotated[str, Field(pattern=r"^/[^\s#]*$", max_length=1024)]
 
 MAX_HEARTBEAT_TTL_S = 3600
+# They travel in one ConfigMap.
+_MAX_OPENAI_BYTES = 512 * 2**10
 OPT_IN_ANNOTATION = f"{GROUP}/agents"
 
 
@@ -86,6 +88,47 @@ class Health(ResourceModel):
         )
 
 
+class Discovery(ResourceModel):
+    """How an agent's own list of tools or skills becomes Capabilities. It is read only where the
+    protocol has one, and the Agent lists no capabilities."""
+
+    prefix: str | None = Field(None, pattern=r"^[^/@?#%\p{Z}\x00-\x1f\x7f]*$", max_length=128)
+    """Put before each name to make its id. The default is the Agent's name and a dot."""
+    include: list[Annotated[str, Field(min_length=1, max_length=253)]] = Field(
+        default_factory=list, max_length=256
+    )
+    """The names to offer. The default is all."""
+    interval: PositiveDurationText = "60s"
+    """The time between readings of the list."""
+
+
+class MCPSettings(ResourceModel):
+    """With protocol MCP."""
+
+    tool: str | None = Field(None, min_length=1, max_length=253)
+    """The tool to call. The default is the capability's id."""
+
+
+class OpenAISettings(ResourceModel):
+    """With protocol OpenAI. A field of a capability entry replaces the Agent's."""
+
+    model: str | None = Field(None, max_length=256)
+    """The model's name at the endpoint."""
+    system_prompt: str | None = Field(None, max_length=32768)
+    """Sent before the payload."""
+    output: Literal["StructuredOutput", "FunctionCall"] | None = None
+    """How the model is held to the capability's outputSchema. The default is StructuredOutput."""
+    stream: bool | None = None
+    """False asks for the answer in one piece. The default is true."""
+    parameters: dict[str, Any] | None = None
+    """More fields for the request, such as temperature."""
+
+    def under(self, other: Self | None) -> Self:
+        return self.model_copy(
+            update={name: value for name, value in other or () if value is not None}
+        )
+
+
 class OfferedCapability(ResourceModel):
     """A capability that the agent offers."""
 
@@ -96,6 +139,8 @@ class OfferedCapability(ResourceModel):
     agent:// target reaches it."""
     path: UrlPath | None = None
     """The path for this capability, in place of the endpoint's."""
+    mcp: MCPSettings | None = None
+    openai: OpenAISettings | None = None
 
 
 class ServiceAccount(ResourceModel):
@@ -144,13 +189,16 @@ class AgentSpec(ResourceModel):
     """Words that an envelope can require, such as a region. Case and width are ignored."""
     protocol: Protocol = "Envelope"
     """Envelope posts the whole envelope and takes receipts. HTTP posts the payload alone. With
-    Pull, the agent claims its tasks."""
+    Pull, the agent claims its tasks. MCP calls a tool, and OpenAI asks for a chat completion."""
     endpoint: Endpoint | None = None
     health: Health = Health()
     capabilities: list[OfferedCapability] = Field(
         default_factory=list, max_length=256, json_schema_extra=keyed_by("name")
     )
-    """What it offers. With none listed it offers one, named and described as itself."""
+    """What it offers. With none listed it offers what is discovered, if its protocol has a list;
+    else one, named and described as itself."""
+    discovery: Discovery = Discovery()
+    openai: OpenAISettings | None = None
     max_concurrency: int | None = Field(None, ge=1, le=100_000)
     """How many attempts may be open at once, across all gateway replicas."""
     max_queued: int | None = Field(None, ge=0, le=1_000_000)
@@ -168,6 +216,15 @@ class AgentSpec(ResourceModel):
     @property
     def address(self) -> Endpoint:
         return self.endpoint or Endpoint()
+
+    @model_validator(mode="after")
+    def _openai_fits(self) -> Self:
+        settings = filter(None, [self.openai, *(each.openai for each in self.capabilities)])
+        if sum(len(each.model_dump_json().encode()) for each in settings) > _MAX_OPENAI_BYTES:
+            raise ValueError(
+                f"its openai settings are over {_MAX_OPENAI_BYTES // 2**10} KiB in all"
+            )
+        return self
 
 
 class Agent(ResourceModel):

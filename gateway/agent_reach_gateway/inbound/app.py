@@ -23,6 +23,7 @@ from agent_reach_gateway.inbound import (
     workers,
 )
 from agent_reach_gateway.inbound.access import gateway_of, public
+from agent_reach_gateway.inbound.mcp import route as mcp
 from agent_reach_gateway.service.gateway import Gateway
 
 _SCHEMAS = "#/components/schemas/"
@@ -71,6 +72,7 @@ def build_app(gateway: Gateway) -> FastAPI:
         contexts.router,
         route.router,
         registry.router,
+        mcp.router,
         operations,
     ):
         app.include_router(router)

@@ -26,6 +26,12 @@ def install(app: FastAPI) -> None:
 
 
 async def _respond(request: Request, error: Exception) -> Response:
+    headers = error.headers if isinstance(error, HTTPException) else None
+    return problem_response(*noted(request, error), headers)
+
+
+def noted(request: Request, error: Exception) -> tuple[Refusal, str]:
+    """Logs and counts it, and gives it with its trace id."""
     refusal = _as_refusal(error)
     trace_id = (
         getattr(request.state, "trace_id", None)
@@ -43,8 +49,7 @@ async def _respond(request: Request, error: Exception) -> Response:
             source=getattr(request.state, "source", None),
             route=getattr(request.scope.get("route"), "path", None),
         )
-    headers = error.headers if isinstance(error, HTTPException) else None
-    return problem_response(refusal, trace_id, headers)
+    return refusal, trace_id
 
 
 def problem_response(

@@ -9,6 +9,8 @@ from agent_reach_gateway.outbound.delivery import Adapter
 _MODULES: dict[Protocol, str] = {
     "Envelope": "envelope",
     "HTTP": "http",
+    "MCP": "mcp",
+    "OpenAI": "openai",
 }
 _loaded: dict[Protocol, Adapter] = {}
 

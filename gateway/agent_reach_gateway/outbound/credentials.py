@@ -1,21 +1,18 @@
 """The credentials that the gateway shows to agents."""
 
 import asyncio
-import base64
-import re
 
 from cachetools import LRUCache, TTLCache
 
+from agent_reach.credentials import CredentialUnusable, credential_headers
 from agent_reach.kube import kinds
 from agent_reach.kube.client import Kube, Object
 from agent_reach.kube.errors import KubeError, Unavailable
-from agent_reach.resources.agent import OPT_IN_ANNOTATION, Credentials, secret_opts_in
+from agent_reach.resources.agent import Credentials
+
+__all__ = ["CredentialSource", "CredentialUnusable"]
 
 CACHE_S = 5
-
-
-class CredentialUnusable(Exception):
-    pass
 
 
 class CredentialSource:
@@ -30,20 +27,7 @@ class CredentialSource:
         name = credentials.secret_name
         if (read := self._reads.get(name)) is None:
             read = self._reads[name] = asyncio.create_task(self._read(name))
-        secret = await asyncio.shield(read)
-        if secret is None:
-            raise CredentialUnusable(f"Secret {name} does not exist")
-        # The operator checks this too, but the table is not what guards a Secret.
-        if not secret_opts_in(secret, agent):
-            raise CredentialUnusable(f"Secret {name} does not name it in {OPT_IN_ANNOTATION}")
-        # A file that was made into a Secret usually ends in a newline, and may start with a BOM.
-        raw = base64.b64decode(secret.get("data", {}).get(credentials.key, ""))
-        value = raw.decode("utf-8-sig", errors="replace").strip()
-        if not re.fullmatch("[ -~]+", value):
-            raise CredentialUnusable(f"Secret {name} has no line of ASCII at {credentials.key}")
-        usual_prefix = "Bearer " if credentials.header.lower() == "authorization" else ""
-        prefix = usual_prefix if credentials.prefix is None else credentials.prefix
-        return {credentials.header: prefix + value}
+        return credential_headers(await asyncio.shield(read), agent, credentials)
 
     async def _read(self, name: str) -> Object | None:
         try:

@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import aiohttp
 
+from agent_reach.resources.agent import OpenAISettings
 from agent_reach.wire import Answer
 from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
 from agent_reach_gateway.lifecycle.task import Attempt, Task
@@ -24,6 +25,16 @@ class Address:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Terms:
+    """How an agent offers one capability."""
+
+    skill: str
+    """The agent's own name for it."""
+    output_schema: dict[str, Any] | None
+    openai: OpenAISettings
+
+
+@dataclass(frozen=True, kw_only=True)
 class Contact(Address):
     """An agent's address, with the means to call it."""
 
@@ -31,6 +42,8 @@ class Contact(Address):
     """For a self-registered agent, a request may raise EgressDenied."""
     sign: Callable[[str, str | None, bytes], Mapping[str, str]]
     """From the act, the task's id and the body, the headers that vouch for them."""
+    terms: Terms | None
+    """None if the agent no longer offers the capability."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +101,8 @@ class Alive:
 class Oversized:
     """The agent succeeded, with more than we read."""
 
+
+WITHDRAWN = NotDelivered("it no longer offers the capability")
 
 Reply = Answered | Acknowledged | Alive | Oversized | Failed | NotDelivered | OutcomeUnknown
 

@@ -16,6 +16,7 @@ from agent_reach import __version__
 from agent_reach.wire import Failure
 from agent_reach_gateway import tracing
 from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
+from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.outbound import sse
 from agent_reach_gateway.outbound.delivery import Address, Delivery, ReadOn
 
@@ -81,30 +82,74 @@ async def exchange(
     condense: Condense | None = None,
 ) -> Response | NotDelivered | OutcomeUnknown:
     try:
-        async with session.request(
+        async with await request(
+            session,
             method,
-            address.url,
-            data=body,
-            headers={"Content-Type": "application/json", **headers, **address.credential},
-            allow_redirects=False,
-            ssl=_trusting(address.ca_bundle) if address.ca_bundle else True,
-            server_hostname=address.server_name,
-            timeout=aiohttp.ClientTimeout(total=timeout_s, connect=connect_s),
+            address,
+            body=body,
+            headers=headers,
+            timeout_s=timeout_s,
+            connect_s=connect_s,
         ) as response:
             return await _read(response, read_on, condense)
-    except aiohttp.ConnectionTimeoutError:
-        return NotDelivered(f"no connection within {connect_s:.2g} s")
-    except aiohttp.ClientConnectorCertificateError as error:
-        return NotDelivered(f"its certificate is not trusted ({error.certificate_error})")
-    except aiohttp.ClientConnectorError as error:
-        return NotDelivered(f"cannot connect ({error.os_error.strerror or error.os_error})")
-    except aiohttp.InvalidURL:
-        return NotDelivered("its URL is invalid")
-    except TimeoutError:
-        return OutcomeUnknown("no answer came in time")
     except (aiohttp.ClientError, OSError) as error:
-        # The error's text may hold the URL, and a URL may hold a secret.
-        return OutcomeUnknown(f"the connection broke ({type(error).__name__})")
+        return unanswered(error, connect_s)
+
+
+async def request(
+    session: aiohttp.ClientSession,
+    method: str,
+    address: Address,
+    *,
+    body: bytes | None,
+    headers: Mapping[str, str],
+    timeout_s: float | None,
+    connect_s: float,
+) -> aiohttp.ClientResponse:
+    """The response, unread. What this raises, or reading raises, is for `unanswered`."""
+    return await session.request(
+        method,
+        address.url,
+        data=body,
+        headers={"Content-Type": "application/json", **headers, **address.credential},
+        allow_redirects=False,
+        ssl=_trusting(address.ca_bundle) if address.ca_bundle else True,
+        server_hostname=address.server_name,
+        timeout=aiohttp.ClientTimeout(total=timeout_s, connect=connect_s),
+    )
+
+
+def unanswered(error: Exception, connect_s: float) -> NotDelivered | OutcomeUnknown:
+    match error:
+        case aiohttp.ConnectionTimeoutError():
+            return NotDelivered(f"no connection within {connect_s:.2g} s")
+        case aiohttp.ClientConnectorCertificateError():
+            return NotDelivered(f"its certificate is not trusted ({error.certificate_error})")
+        case aiohttp.ClientConnectorError():
+            return NotDelivered(f"cannot connect ({error.os_error.strerror or error.os_error})")
+        case aiohttp.InvalidURL():
+            return NotDelivered("its URL is invalid")
+        case TimeoutError():
+            return OutcomeUnknown("no answer came in time")
+    # The error's text may hold the URL, and a URL may hold a secret.
+    return OutcomeUnknown(f"the connection broke ({type(error).__name__})")
+
+
+def task_headers(task: Task) -> dict[str, str]:
+    return {
+        "Idempotency-Key": task.admission.delivered_key,
+        **tracing.outgoing_headers(task.admission.trace_id, task.id),
+    }
+
+
+def patience(delivery: Delivery) -> float:
+    """A failure to connect must show before silence makes the outcome unknown."""
+    silence = delivery.task.admission.policy.attempt_timeout
+    return 0.8 * (min(delivery.budget_s, silence.total_seconds()) if silence else delivery.budget_s)
+
+
+def connect_limit(delivery: Delivery) -> float:
+    return min(_CONNECT_TIMEOUT_S, patience(delivery))
 
 
 async def post(
@@ -115,29 +160,21 @@ async def post(
     condense: Condense | None = None,
 ) -> Response | Failed | NotDelivered | OutcomeUnknown:
     """Gives a Response only for 2xx."""
-    task = delivery.task
-    silence = task.admission.policy.attempt_timeout
-    patience_s = min(delivery.budget_s, silence.total_seconds()) if silence else delivery.budget_s
     response = await exchange(
         delivery.session,
         "POST",
         delivery.address,
         body=body,
-        headers={
-            "Idempotency-Key": task.admission.delivered_key,
-            **tracing.outgoing_headers(task.admission.trace_id, task.id),
-            **(headers or {}),
-        },
+        headers={**task_headers(delivery.task), **(headers or {})},
         timeout_s=None,  # The deadline can move, so it is our caller who hangs up.
-        # A failure to connect must show before silence makes the outcome unknown.
-        connect_s=min(_CONNECT_TIMEOUT_S, 0.8 * patience_s),
+        connect_s=connect_limit(delivery),
         read_on=delivery.read_on,
         condense=condense,
     )
-    return response if not isinstance(response, Response) or response.ok else _fault(response)
+    return response if not isinstance(response, Response) or response.ok else fault(response)
 
 
-def _fault(response: Response) -> Failed | NotDelivered | OutcomeUnknown:
+def fault(response: Response) -> Failed | NotDelivered | OutcomeUnknown:
     status, text = response.status, response.text
     if status == 429 or (status == 503 and response.retry_after is not None):
         return NotDelivered(f"it answered {status}", response.retry_after, status, text)
@@ -178,11 +215,11 @@ async def _read(
         whole=len(body) <= limit,
         is_json=response.content_type.endswith(("/json", "+json")),
         charset=response.charset or "utf-8",
-        retry_after=_retry_after(response.headers.get("Retry-After")),
+        retry_after=retry_after(response.headers.get("Retry-After")),
     )
 
 
-def _retry_after(header: str | None) -> timedelta | None:
+def retry_after(header: str | None) -> timedelta | None:
     if header is None:
         return None
     seconds = 1.0  # An unreadable header still says that the agent did not act.

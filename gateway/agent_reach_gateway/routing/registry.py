@@ -50,6 +50,7 @@ class Offering:
     contract: Contract
     weight: int
     path: str | None
+    skill: str | None = None
 
     @cached_property
     def urls(self) -> Sequence[str]:
@@ -78,7 +79,12 @@ class Registry:
         for name, route in table.agents.items():
             for offer in route.offers:
                 offering = Offering(
-                    name, route, self.contracts[offer.contract], offer.weight, offer.path
+                    name,
+                    route,
+                    self.contracts[offer.contract],
+                    offer.weight,
+                    offer.path,
+                    offer.skill,
                 )
                 self._by_capability[offering.contract.id].append(offering)
                 self._by_agent[name].append(offering)

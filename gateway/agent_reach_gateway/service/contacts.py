@@ -8,18 +8,19 @@ from functools import partial
 
 import aiohttp
 
+from agent_reach.resources.agent import OpenAISettings
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.lifecycle.task import Attempt, Destination, Task
 from agent_reach_gateway.outbound import envelope
 from agent_reach_gateway.outbound.adapters import adapter_for
 from agent_reach_gateway.outbound.credentials import CredentialSource, CredentialUnusable
-from agent_reach_gateway.outbound.delivery import Cancelling, Contact
+from agent_reach_gateway.outbound.delivery import Cancelling, Contact, Terms
 from agent_reach_gateway.outbound.egress import EgressDenied
 from agent_reach_gateway.outbound.guard import Guard
 from agent_reach_gateway.outbound.signatures import signed
 from agent_reach_gateway.routing.choice import destination
 from agent_reach_gateway.routing.feed import RouteFeed
-from agent_reach_gateway.routing.registry import Offering
+from agent_reach_gateway.routing.registry import Offering, Registry
 
 
 @dataclass(kw_only=True)
@@ -41,6 +42,7 @@ class Contacts:
             credential=await self._credential(to.agent),
             session=self.guard.session_for(to.url) if to.guarded else self.session,
             sign=partial(signed, self.keyring.signing, to.agent),
+            terms=_terms(registry, to),
         )
 
     async def secrets_of(self, agent: str) -> tuple[str, ...]:
@@ -73,3 +75,16 @@ class Contacts:
         if route and route.credentials:
             return await self.credentials.headers(agent, route.credentials)
         return {}
+
+
+def _terms(registry: Registry, to: Destination) -> Terms | None:
+    for offer in registry.offers_by(to.agent):
+        if offer.contract.key == to.contract:
+            details = registry.details(to.agent)
+            openai = details.openai or OpenAISettings()
+            return Terms(
+                skill=offer.skill or offer.contract.id,
+                output_schema=offer.contract.spec.output_schema,
+                openai=openai.under(details.openai_by_contract.get(to.contract)),
+            )
+    return None

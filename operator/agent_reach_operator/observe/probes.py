@@ -79,10 +79,10 @@ class Probes:
                     status = response.status
             return None if 200 <= status < 300 else f"it answered {status}, not 2xx"
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return _describe(error)
+            return describe(error)
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     """In our own words: an error's text holds addresses that differ from one try to the next."""
     match error:
         case TimeoutError():

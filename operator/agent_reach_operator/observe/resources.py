@@ -7,6 +7,7 @@ from typing import Generic
 from agent_reach.kube.client import Kube, Object
 from agent_reach.kube.kinds import Kind
 from agent_reach.registration import is_registered
+from agent_reach_operator.discovery.findings import digest_on
 from agent_reach_operator.observe.mirror import Mirror
 from agent_reach_operator.plan.conditions import Status
 from agent_reach_operator.plan.declared import Declared, Spec
@@ -28,7 +29,8 @@ def mirror_resources(
         revision = raw["metadata"]["uid"], raw["metadata"]["generation"]
         status = Status.read(raw.get("status", {}))
         unchanged = last and (last.declared.uid, last.declared.generation) == revision
-        if last and unchanged and last.declared.registered == is_registered(raw):
+        origin = is_registered(raw), digest_on(raw)
+        if last and unchanged and (last.declared.registered, last.declared.discovered) == origin:
             return Resource(last.declared, status)
         return Resource(judge(raw), status)
 

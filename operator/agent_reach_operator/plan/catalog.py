@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 from agent_reach.resources.agent import AgentSpec
 from agent_reach.resources.capability import CapabilitySpec, folded
 from agent_reach.table import AgentDetails, AgentRoute, Offer
+from agent_reach_operator.discovery import plan as discovery
+from agent_reach_operator.discovery.findings import Findings
+from agent_reach_operator.discovery.readers import is_discovered
 from agent_reach_operator.plan import shards
 from agent_reach_operator.plan.aliases import Aliases, award_aliases
 from agent_reach_operator.plan.conditions import ACCEPTED, RESOLVED, Verdict, problem, worst
@@ -37,6 +40,8 @@ class AcceptedAgent:
     """Complete but for its health."""
     resolved: Verdict
     """About its capabilities and its service account."""
+    listed: Verdict | None = None
+    """About its own list of what it offers, if that is read."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,9 @@ def build_catalog(
     capabilities: Sequence[DeclaredCapability],
     holders: Holders,
     namespace: str,
+    findings: discovery.ByUid | None = None,
 ) -> Catalog:
+    capabilities = discovery.in_force(capabilities)
     # A holder that a bad edit made invalid keeps its id, or a typo would hand its callers away.
     claims = (
         (each.versioned_id, each)
@@ -109,21 +116,32 @@ def build_catalog(
     }
     for agent, spec in sorted(valid, key=lambda pair: pair[0].name):
         wanted = [
-            Offer(contract=superseded.get(each.name, each.name), weight=each.weight, path=each.path)
+            Offer(
+                contract=superseded.get(each.name, each.name),
+                weight=each.weight,
+                path=each.path,
+                skill=each.mcp.tool if each.mcp else None,
+            )
             for each in spec.capabilities
         ] or [Offer(contract=name) for name in sorted(claimants.get(agent.name, ()))]
+        listed = None
+        if is_discovered(spec):
+            wanted, listed = discovery.offers(
+                (findings or {}).get(agent.uid, Findings()), claimants
+            )
         offers = tuple(offer for offer in wanted if acceptance.get(offer.contract))
-        if not wanted:
+        if not (wanted or listed):
             offers = (Offer(contract=f"agent/{agent.name}"),)
             names |= {agent.name, f"{agent.name}@v1"}
             itself = CapabilitySpec(id=agent.name, description=spec.description)
             entries.append(shards.contract_entry(offers[0].contract, itself))
-        details = AgentDetails(description=spec.description, ca_bundle=spec.address.ca_bundle)
-        entries.append(shards.details_entry(agent.name, details))
+        entries.append(shards.details_entry(agent.name, AgentDetails.of(spec)))
         account, identity = _identity(agent, _account(spec, namespace), by_account)
         resolved = worst(_references(wanted, acceptance), identity)
         accepted.append(
-            AcceptedAgent(agent, spec, _route(spec, offers, account, agent.registered), resolved)
+            AcceptedAgent(
+                agent, spec, _route(spec, offers, account, agent.registered), resolved, listed
+            )
         )
 
     return Catalog(

@@ -13,6 +13,8 @@ from agent_reach.registration import is_registered
 from agent_reach.resources.agent import AgentSpec
 from agent_reach.resources.capability import CapabilitySpec, folded
 from agent_reach.schemas import InvalidSchema, compile_schema
+from agent_reach.table import AgentDetails
+from agent_reach_operator.discovery.findings import digest_on
 from agent_reach_operator.plan import shards
 from agent_reach_operator.plan.conditions import Verdict, problem
 
@@ -34,6 +36,8 @@ class Declared(Generic[Spec]):
     """Folded."""
     examples: int = 0
     registered: bool = False
+    discovered: str | None = None
+    """The digest on a Capability that comes from an agent's own list."""
     leads_to: tuple[str, ...] = ()
     """The capabilities that it names for compensation and follow-ups."""
 
@@ -77,6 +81,7 @@ def _declared(raw: Mapping[str, Any], claimed: str, spec: Spec | Verdict) -> Dec
         claimed,
         spec,
         registered=is_registered(raw),
+        discovered=digest_on(raw),
     )
 
 
@@ -85,6 +90,10 @@ def _agent_spec(raw: Mapping[str, Any]) -> AgentSpec | Verdict:
         spec = AgentSpec.model_validate(raw)
     except ValidationError as error:
         return _invalid_spec(error)
+    try:
+        shards.details_entry("", AgentDetails.of(spec))
+    except ValueError:
+        return problem("InvalidSpec", "An openai.parameters is nested too deeply. Flatten it.")
     if spec.endpoint is None:
         return spec
     try:
@@ -146,7 +155,7 @@ def _contract(name: str, raw: Mapping[str, Any]) -> shards.Entry | Verdict:
 
 def _invalid_spec(error: ValidationError) -> Verdict:
     causes = "; ".join(
-        f"spec.{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
+        f"{'.'.join(map(str, ('spec', *each['loc'])))}: {each['msg'].removeprefix('Value error, ')}"
         for each in error.errors()[:5]
     )
     return problem("InvalidSpec", f"Correct {causes}.")

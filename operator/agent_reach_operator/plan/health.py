@@ -38,6 +38,15 @@ class SecretUse(NamedTuple):
     key: str
 
 
+class Listable(NamedTuple):
+    """An agent whose list of what it offers can be read now."""
+
+    name: str
+    spec: AgentSpec
+    url: str
+    server_name: str | None
+
+
 @dataclass(frozen=True)
 class Sightings:
     """What is absent here has not been seen yet."""
@@ -57,6 +66,7 @@ class Health:
     addresses: Addresses
     probe: Probe | None
     secret: SecretUse | None
+    listable: Listable | None = None
 
     @property
     def known(self) -> bool:
@@ -110,7 +120,15 @@ def assess(agent: AcceptedAgent, seen: Sightings) -> Health:
         resolved = worst(resolved, seen.secrets.get(secret, pending("Reading the Secret.")))
 
     ready = alive if spec.suspend or resolved.holds else worst(resolved, alive)
-    return Health(resolved, ready, addresses, probe, secret)
+    listable = None
+    if agent.listed and ready.holds:
+        listable = Listable(agent.declared.name, spec, addresses.urls[0], addresses.server_name)
+        # A list that can no longer be read takes away nothing that it gave before.
+        if agent.listed.status == "Unknown" or not agent.route.offers:
+            ready = worst(ready, agent.listed)
+    if agent.listed and (listable or agent.listed.status == "False"):
+        resolved = worst(resolved, agent.listed)
+    return Health(resolved, ready, addresses, probe, secret, listable)
 
 
 def _look_up(wanted: ServiceEndpoint, key: ServiceKey, seen: Sightings) -> Addresses | Verdict:

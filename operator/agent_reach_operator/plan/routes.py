@@ -17,7 +17,7 @@ from agent_reach_operator.plan.conditions import (
     rejection,
     worst,
 )
-from agent_reach_operator.plan.health import Health, Needs, Sightings, assess, needs_of
+from agent_reach_operator.plan.health import Health, Listable, Needs, Sightings, assess, needs_of
 from agent_reach_operator.plan.shards import Document
 
 # What a ConfigMap holds, less room for the key.
@@ -53,6 +53,8 @@ class Plan:
     """By uid. An Agent that is left out keeps the status that it has."""
     capabilities: Mapping[str, Report]
     needs: Needs
+    listable: Mapping[str, Listable]
+    """By uid."""
     last_known: LastKnown
 
 
@@ -83,6 +85,7 @@ def plan_routes(catalog: Catalog, seen: Sightings, last_known: LastKnown) -> Pla
         agents=reports,
         capabilities=_capability_reports(catalog, routes),
         needs=needs_of((agent.spec, health) for agent, health in assessed),
+        listable={agent.declared.uid: each.listable for agent, each in assessed if each.listable},
         last_known=known,
     )
 

@@ -45,7 +45,11 @@ def contract_entry(key: str, spec: CapabilitySpec) -> Entry:
 
 
 def details_entry(agent: str, details: table.AgentDetails) -> Entry:
-    return _entry("agents", agent, details)
+    """Raises ValueError, as `contract_entry` does."""
+    entry = _entry("agents", agent, details)
+    if details.openai or details.openai_by_contract:
+        table.Shard.model_validate_json(_render([entry]).text)
+    return entry
 
 
 def _entry(section: Literal["contracts", "agents"], key: str, value: BaseModel) -> Entry:

@@ -42,6 +42,7 @@ RULES = {
     "GET /v1/agents/{name}": ANY_ROLE,
     "GET /v1/capabilities": ANY_ROLE,
     "GET /v1/capabilities/{id}": ANY_ROLE,
+    "POST /mcp": CALLERS,
     "GET /healthz": PUBLIC,
     "GET /readyz": PUBLIC,
     "GET /metrics": PUBLIC,

@@ -22,6 +22,10 @@ rules:
   - apiGroups: [agentreach.dev]
     resources: [agents, capabilities]
     verbs: [get, list, watch, delete]
+  # For the tools and skills that agents list.
+  - apiGroups: [agentreach.dev]
+    resources: [capabilities]
+    verbs: [create, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, delete]

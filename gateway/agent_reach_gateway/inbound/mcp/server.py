@@ -1,0 +1,76 @@
+"""One MCP request, served by the SDK. Nothing outlives it, so any replica can take the next."""
+
+from contextlib import AsyncExitStack, suppress
+
+from fastapi import Request, Response
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types import CallToolRequestParams, PaginatedRequestParams
+from starlette.types import Message, Receive, Scope, Send
+
+from agent_reach import __version__, jsontext
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.inbound.access import gateway_of
+from agent_reach_gateway.inbound.bodies import body_of
+from agent_reach_gateway.inbound.mcp import extension
+from agent_reach_gateway.inbound.mcp.calls import Calls
+from agent_reach_gateway.inbound.mcp.names import FIND_TOOL, TASK_TOOL
+from agent_reach_gateway.inbound.mcp.visit import Visit
+from agent_reach_gateway.service.background import off_loop_if_large
+
+_INSTRUCTIONS = (
+    f"Each tool hands a job to an agent. {FIND_TOOL} finds the right one. If a tool answers with "
+    f"an unfinished task, follow it with {TASK_TOOL}; a second call would do the job twice."
+)
+# The SDK keeps a message parsed for as long as its call waits, at many times the size of its text.
+_PARSED_WEIGHT = 8
+
+
+class Exchange(Response):
+    def __init__(self, request: Request, caller: Caller, wait_s: float) -> None:
+        super().__init__()
+        self._request = request
+        self._caller = caller
+        self._wait_s = wait_s
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, caller, gateway = self._request, self._caller, gateway_of(self._request)
+        async with AsyncExitStack() as intake:
+            body = await intake.enter_async_context(body_of(request, caller.source))
+            message, arguments = await off_loop_if_large(len(body), lambda: _split(body))
+            unread = [{"type": "http.request", "body": message}]
+
+            async def replay() -> Message:
+                return unread.pop() if unread else await receive()
+
+            visit = Visit(gateway, caller, request, self._wait_s, taken_in=intake.aclose)
+            sdk = StreamableHTTPSessionManager(_server(visit, arguments), stateless=True)
+            with gateway.bodies.hold(caller.source, _PARSED_WEIGHT * len(message)):
+                async with sdk.run():
+                    await sdk.handle_request(scope, replay, send)
+
+
+def _split(body: bytes) -> tuple[bytes, str]:
+    """A tool's arguments go round the SDK as text, as it would round their long decimals."""
+    with suppress(jsontext.InvalidJson):
+        message, arguments = jsontext.loads(body), {}
+        match message:
+            case {"method": "tools/call", "params": {"arguments": dict()} as params}:
+                arguments = params.pop("arguments")
+        return jsontext.encode(message), jsontext.dumps(arguments)
+    return body, "{}"  # The SDK answers it with a parse error.
+
+
+def _server(visit: Visit, arguments: str) -> Server:
+    server = Server(
+        "agent-reach",
+        version=__version__,
+        instructions=_INSTRUCTIONS,
+        get_tool_input_schema=lambda _: None,  # It has no arguments to hold headers against.
+    )
+    server.middleware.clear()  # Its tracing.
+    calls = Calls(visit, arguments)
+    server.add_request_handler("tools/list", PaginatedRequestParams, calls.list_tools)
+    server.add_request_handler("tools/call", CallToolRequestParams, calls.call_tool)
+    extension.install(server, visit)
+    return server

@@ -1,0 +1,87 @@
+"""What the handlers of one MCP request share: its caller, and its ways to wait and to answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request
+from mcp import MCPError
+from mcp.server.context import ServerRequestContext
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, ElicitResult, InputResponses
+
+from agent_reach.wire import State
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.inbound import problems
+from agent_reach_gateway.inbound.mcp import results
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.decisions import Ruling
+from agent_reach_gateway.service.gateway import Gateway
+from agent_reach_gateway.store.interface import StoreError
+
+Context = ServerRequestContext[Any, Any]
+
+
+def needs_no_agent(task: Task) -> bool:
+    return task.final or task.question is not None
+
+
+@dataclass(frozen=True)
+class Visit:
+    gateway: Gateway
+    caller: Caller
+    request: Request
+    wait_s: float
+    taken_in: Callable[[], Awaitable[None]]
+    """Gives back the request's share of the allowance for bodies."""
+
+    async def wait(
+        self,
+        context: Context,
+        task: Task,
+        seconds: float,
+        reached: Callable[[Task], bool] = needs_no_agent,
+    ) -> Task:
+        """The task has been accepted, so from here on nothing may look like a refusal."""
+        await self.taken_in()
+        give_up_at = asyncio.get_running_loop().time() + seconds
+        if "progress_token" in (context.meta or {}) and not reached(task):
+            with suppress(Refusal, StoreError, TimeoutError):
+                async with (
+                    asyncio.timeout_at(give_up_at),
+                    aclosing(self.gateway.streams.follow(self.caller, task)) as stream,
+                ):
+                    count = 0
+                    async for item in stream:
+                        if isinstance(item, Task) and reached(task := item):
+                            break
+                        text = results.status_message(item) if isinstance(item, Task) else item.text
+                        count += 1
+                        await context.session.report_progress(count, message=text)
+        with suppress(Refusal, StoreError):
+            left_s = give_up_at - asyncio.get_running_loop().time()
+            task = await self.gateway.desk.wait(self.caller, task, left_s, reached)
+        return task
+
+    async def answer(self, task_id: str, responses: InputResponses | None) -> Task:
+        """Responses to anything but the open question are passed over, as MCP asks."""
+        task = await self.gateway.desk.get(self.caller, task_id)
+        response = (responses or {}).get(results.question_key(task))
+        if task.state is not State.INPUT_REQUIRED or not isinstance(response, ElicitResult):
+            return task
+        if response.action != "accept":
+            return await self.gateway.desk.cancel(self.caller, task_id)
+        form = response.content or {}
+        ruling = Ruling(verdict="input", turn=task.turn, input=form.get(results.ANSWER_FIELD, form))
+        return await self.gateway.decisions.decide(self.caller, task_id, ruling)
+
+    @contextmanager
+    def refusing_as_the_protocol(self) -> Iterator[None]:
+        try:
+            yield
+        except (Refusal, StoreError) as error:
+            refusal, _ = problems.noted(self.request, error)
+            code = INTERNAL_ERROR if refusal.passing else INVALID_PARAMS
+            raise MCPError(code, refusal.message, {"code": refusal.code}) from None
