@@ -12,13 +12,16 @@ BUILD_ARGS := BASE PIP_INDEX_URL HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy http
 	HF_ENDPOINT HF_HUB_DISABLE_XET HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_ETAG_TIMEOUT
 comma := ,
 
-.PHONY: demo test lint format chaos bench-burst bench-routing crds lock image e2e
+.PHONY: demo test test-browser lint format chaos bench-burst bench-routing crds lock image e2e
 
 demo: $(READY) ## Run the story on a local control plane
 	$(BIN)/reach demo
 
 test: $(READY) ## Unit tests, then integration tests on a real API server
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
+
+test-browser: $(READY) ## The console in the chromium on PATH. SCREENSHOTS=FOLDER keeps every page
+	$(BIN)/pytest tests/browser
 
 lint: $(READY)
 	$(BIN)/ruff check .

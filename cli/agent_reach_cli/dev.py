@@ -61,6 +61,7 @@ def _welcome(installation: Installation, auth: str) -> str:
 Agent-Reach is ready.
 
   Gateway     {installation.url}
+  Console     {installation.url}/ui
   Kubeconfig  {installation.kubeconfig}
   kubectl     {installation.kubectl}
   Logs        {installation.logs}

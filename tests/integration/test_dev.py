@@ -38,6 +38,7 @@ async def test_the_printed_steps_work_on_a_cluster_of_its_own_that_ctrl_c_remove
     flags = (f"--port={free_port()}", "--namespace=only-in-dev")
     async with launch(tmp_path, "dev", *flags, env=ambient) as dev, RawTestServer(greet) as agent:
         await dev.wait_for_output(READY)
+        assert f"Console     http://127.0.0.1:{flags[0].removeprefix('--port=')}/ui" in dev.output()
         steps = dev.output()[dev.output().index("# In another") :].removesuffix(f"{READY}\n")
         script = "shopt -s expand_aliases\n" + steps.replace(":9000/", f":{agent.port}/")
         done = await run("bash", "-ec", script, env={"PATH": os.defpath, "HOME": str(tmp_path)})

@@ -215,6 +215,14 @@ async def test_a_network_policy_with_no_peers_does_not_admit_everyone():
     assert rule["from"] == [{"podSelector": {}}, {"namespaceSelector": finance}]
 
 
+def test_the_ingress_and_the_route_expose_the_api_and_the_console_but_no_metrics(everything):
+    (ingress,) = find(everything, "Ingress", "agent-reach-gateway")["spec"]["rules"]
+    (route,) = find(everything, "HTTPRoute", "agent-reach-gateway")["spec"]["rules"]
+    paths = {each["path"] for each in ingress["http"]["paths"]}
+    assert paths == {each["path"]["value"] for each in route["matches"]}
+    assert paths & {"/", "/v1", "/ui", "/metrics"} == {"/v1", "/ui"}
+
+
 def test_an_autoscaler_is_left_in_charge_of_the_replicas(defaults, everything):
     assert find(defaults, "Deployment", "agent-reach-gateway")["spec"]["replicas"] == 2
     assert "replicas" not in find(everything, "Deployment", "agent-reach-gateway")["spec"]

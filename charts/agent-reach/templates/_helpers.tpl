@@ -57,5 +57,5 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{/* The path prefixes that an Ingress or an HTTPRoute exposes. */}}
 {{- define "agent-reach.publicPaths" -}}
-[/v1]
+[/v1, /ui]
 {{- end }}

@@ -14,6 +14,7 @@ from agent_reach.wire import Problem
 from agent_reach_gateway.inbound import (
     actions,
     bodies,
+    console,
     contexts,
     events,
     problems,
@@ -23,6 +24,7 @@ from agent_reach_gateway.inbound import (
     workers,
 )
 from agent_reach_gateway.inbound.access import gateway_of, public
+from agent_reach_gateway.inbound.cross_site import CrossSiteGuard
 from agent_reach_gateway.inbound.mcp import route as mcp
 from agent_reach_gateway.service.gateway import Gateway
 
@@ -64,12 +66,14 @@ def build_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.gateway = gateway
+    app.add_middleware(CrossSiteGuard, settings=gateway.settings)
     for router in (
         tasks.router,
         actions.router,
         events.router,
         workers.router,
         contexts.router,
+        console.router,
         route.router,
         registry.router,
         mcp.router,

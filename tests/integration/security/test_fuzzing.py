@@ -51,6 +51,7 @@ async def test_schemathesis_finds_no_server_error(mesh):
         "token": mesh.admin_token,
         "name": agent.name,
         "id": agent.name,
+        "file": "main.js",
     }
     schema = schemathesis.openapi.from_dict((await mesh.gateway.get("/openapi.json")).json)
     statuses = Counter()
