@@ -12,7 +12,7 @@ BUILD_ARGS := BASE PIP_INDEX_URL HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy http
 	HF_ENDPOINT HF_HUB_DISABLE_XET HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_ETAG_TIMEOUT
 comma := ,
 
-.PHONY: demo test test-browser lint format chaos bench-burst bench-routing crds lock image e2e
+.PHONY: demo test test-browser test-promtool lint format chaos bench-burst bench-routing crds lock image e2e
 
 demo: $(READY) ## Run the story on a local control plane
 	$(BIN)/reach demo
@@ -22,6 +22,9 @@ test: $(READY) ## Unit tests, then integration tests on a real API server
 
 test-browser: $(READY) ## The console in the chromium on PATH. SCREENSHOTS=FOLDER keeps every page
 	$(BIN)/pytest tests/browser
+
+test-promtool: $(READY) ## Metrics and alerts, checked by the promtool on PATH
+	$(BIN)/pytest -m promtool tests/integration/test_observability.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -179,3 +179,11 @@ serviceMonitor:
   labels: {}
   # How to verify the gateway, when gateway.tlsSecret is set.
   tlsConfig: {}
+# Alerts, for the Prometheus Operator too.
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap, with the label by which Grafana's sidecar finds it.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

@@ -12,6 +12,7 @@ import uvloop
 
 from agent_reach import logs
 from agent_reach.kube.client import connect
+from agent_reach_gateway import otlp
 from agent_reach_gateway.inbound.app import build_app
 from agent_reach_gateway.inbound.connections import GuardedConnection
 from agent_reach_gateway.service.gateway import Gateway, open_gateway
@@ -37,7 +38,8 @@ def run(settings: GatewaySettings) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_OPEN_FILES)), hard))
-    uvloop.run(_serve(settings))
+    with otlp.exporting():
+        uvloop.run(_serve(settings))
 
 
 async def _serve(settings: GatewaySettings) -> None:

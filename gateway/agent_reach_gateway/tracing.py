@@ -1,23 +1,42 @@
-"""W3C trace context and baggage, as they enter and leave the gateway."""
+"""W3C trace context and baggage, as they enter and leave the gateway.
+
+A span's id follows from the stored task, so that any replica can name it as a parent, or end it.
+"""
 
 import hashlib
 import re
 import secrets
+from typing import NamedTuple
+
+from agent_reach_gateway import otlp
+from agent_reach_gateway.lifecycle.task import Attempt, Task
 
 BAGGAGE_KEY = "agentreach.parent"
 
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-((?!0{16})[0-9a-f]{16})-([0-9a-f]{2})"
+)
 _OUR_BAGGAGE = re.compile(rf"(?:^|,)\s*{re.escape(BAGGAGE_KEY)}\s*=\s*([-a-z0-9.]{{1,253}})")
+
+
+class TraceParent(NamedTuple):
+    trace_id: str
+    span_id: str
+    sampled: bool
 
 
 def new_trace_id() -> str:
     return secrets.token_hex(16)
 
 
-def trace_id_in(traceparent: str) -> str | None:
+def read(traceparent: str) -> TraceParent | None:
     """The standard says to pass over a header that is malformed."""
     parts = _TRACEPARENT.match(traceparent.strip().lower())
-    return parts[1] if parts else None
+    return TraceParent(parts[1], parts[2], bool(int(parts[3], 16) & 1)) if parts else None
+
+
+def trace_id_in(traceparent: str) -> str | None:
+    return found.trace_id if (found := read(traceparent)) else None
 
 
 def parent_in(baggage: str) -> str | None:
@@ -25,11 +44,45 @@ def parent_in(baggage: str) -> str | None:
     return entry[1] if entry else None
 
 
-def outgoing_headers(trace_id: str, task_id: str) -> dict[str, str]:
+def w3c_id(trace_id: str) -> str:
     plain = trace_id.lower().replace("-", "")
-    if not re.fullmatch("(?!0{32})[0-9a-f]{32}", plain):
-        plain = hashlib.sha256(trace_id.encode()).hexdigest()[:32]
+    if re.fullmatch("(?!0{32})[0-9a-f]{32}", plain):
+        return plain
+    return hashlib.sha256(trace_id.encode()).hexdigest()[:32]
+
+
+def span_id(task: Task, attempt: Attempt | None = None) -> str:
+    name = f"{task.admission.nonce} {attempt.permit if attempt else ''}"
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def place_in(
+    trace_id: str, given: TraceParent | None, parent: Task | None
+) -> tuple[str | None, bool]:
+    """The span above a new task, and whether its spans are recorded."""
+    trace_id = w3c_id(trace_id)
+    if given and given.trace_id == trace_id:
+        return given.span_id, otlp.samples(trace_id, given.span_id, given.sampled)
+    if parent:
+        above = (
+            span_id(parent, parent.open_attempt) if otlp.is_on() else parent.admission.parent_span
+        )
+        return above, parent.admission.sampled
+    return None, otlp.samples(trace_id, None, True)
+
+
+def outgoing_headers(task: Task) -> dict[str, str]:
+    admission = task.admission
+    # With no spans of ours, the agent's belong right under the caller's.
+    above = None if otlp.is_on() else admission.parent_span
+    span = above or span_id(task, task.attempts[-1] if task.attempts else None)
     return {
-        "traceparent": f"00-{plain}-{secrets.token_hex(8)}-01",
-        "baggage": f"{BAGGAGE_KEY}={task_id}",
+        "traceparent": f"00-{w3c_id(admission.trace_id)}-{span}-{admission.sampled:02x}",
+        "baggage": f"{BAGGAGE_KEY}={task.id}",
     }
+
+
+def below(task: Task) -> str:
+    """The traceparent of a task that the gateway makes from this one."""
+    span = span_id(task) if otlp.is_on() else task.admission.parent_span or span_id(task)
+    return f"00-{w3c_id(task.admission.trace_id)}-{span}-{task.admission.sampled:02x}"

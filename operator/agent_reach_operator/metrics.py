@@ -1,6 +1,8 @@
 """What the operator counts."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 RECONCILES = Histogram(
     "reach_operator_reconcile_seconds", "Successful reconciles, from observing to the table."
@@ -15,3 +17,11 @@ TASKS_DELETED = Counter("reach_operator_tasks_deleted", "Settled Tasks deleted."
 DEAD_LETTERS_DROPPED = Counter(
     "reach_operator_dead_letters_dropped", "Dead letters deleted before their time."
 )
+TABLE_CHECKED = Gauge(
+    "reach_operator_table_checked_timestamp_seconds",
+    "When the table was last found or made current.",
+)
+STORED = Gauge("reach_operator_store_objects", "Tasks and Contexts in the store.")
+STORED_BYTES = Gauge("reach_operator_store_bytes", "What settled Tasks and Contexts weigh.")
+STORE_USED = Gauge("reach_operator_store_used_ratio", "The greater of the two, over its budget.")
+DEAD_LETTERS = Gauge("reach_operator_dead_letters", "Dead letters that nobody has dealt with.")

@@ -44,6 +44,8 @@ EVERYTHING_ON = {
     "ingress": {"enabled": True, "host": "reach.example", "className": "web", "tlsSecret": "web"},
     "httpRoute": {"enabled": True, "parentRefs": [{"name": "web"}], "hostnames": ["reach.example"]},
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "prometheusRule": {"enabled": True, "labels": {"release": "prometheus"}},
+    "grafanaDashboard": {"enabled": True},
 }
 
 

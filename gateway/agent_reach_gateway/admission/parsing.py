@@ -26,6 +26,7 @@ class Submission:
     envelope: Envelope
     payload: str
     payload_given: bool = True
+    traceparent: str = ""
 
 
 class BodyGuard:

@@ -40,7 +40,11 @@ def _with_headers(submission: Submission, request: Request) -> Submission:
     traced = tracing.trace_id_in(request.headers.get("traceparent", ""))
     if traced and not envelope.trace_id:
         additions["trace_id"] = traced
-    return replace(submission, envelope=envelope.model_copy(update=additions))
+    return replace(
+        submission,
+        envelope=envelope.model_copy(update=additions),
+        traceparent=request.headers.get("traceparent", ""),
+    )
 
 
 def _key_in(header: str) -> str | None:

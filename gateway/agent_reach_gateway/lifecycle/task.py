@@ -108,6 +108,8 @@ class Admission:
     """Its own or an ancestor's. Unlike the deadline, no wait for a person moves it."""
     policy: Policy = Policy()
     lineage: Lineage = Lineage()
+    parent_span: str | None = None
+    sampled: bool = True
     fingerprint: str | None = None
     """Of target and payload, for a keyed task."""
     redactions: tuple[str, ...] = ()
@@ -214,6 +216,8 @@ class Stored:
     """False while only the create has been written, so that kubectl shows no status."""
     draft: str | None = None
     """The envelope of a hand-written Task, as JSON text, until admission has seen it."""
+    routing_began_at: datetime | None = None
+    """On the copy that admission has made."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -66,7 +66,7 @@ async def cancel(task: Task, attempt: Attempt, address: Contact) -> bool:
         body=None,
         headers={
             "Idempotency-Key": task.admission.delivered_key,
-            **tracing.outgoing_headers(task.admission.trace_id, task.id),
+            **tracing.outgoing_headers(task),
             **address.sign("cancel", task.id, b""),
         },
         timeout_s=_CANCEL_TIMEOUT_S,
@@ -119,6 +119,7 @@ def delivered(delivery: Handover) -> bytes:
         "capability": task.capability,
         "capability_version": attempt.to.version,
         "trace_id": admission.trace_id,
+        "traceparent": tracing.outgoing_headers(task)["traceparent"],
         "idempotency_key": admission.delivered_key,
         "timeout_ms": int(delivery.budget_s * 1000),
         "attempt": delivery.attempt,

@@ -138,7 +138,7 @@ def unanswered(error: Exception, connect_s: float) -> NotDelivered | OutcomeUnkn
 def task_headers(task: Task) -> dict[str, str]:
     return {
         "Idempotency-Key": task.admission.delivered_key,
-        **tracing.outgoing_headers(task.admission.trace_id, task.id),
+        **tracing.outgoing_headers(task),
     }
 
 

@@ -1,6 +1,7 @@
 """Keeps the last good routing table."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 import structlog
@@ -23,6 +24,7 @@ class RouteFeed:
     def __init__(self, kube: Kube) -> None:
         self.on_change: list[Callable[[], None]] = []
         self.loaded = asyncio.Event()
+        self.loaded_at = 0.0
         self._kube = kube
         self._registry: Registry | None = None
         self._shards: dict[str, LoadedShard] = {}
@@ -61,6 +63,7 @@ class RouteFeed:
             log.error("table_unreadable", error=str(error)[:300], keeping_last=self.loaded.is_set())
             return
         log.info("table_loaded", agents=len(routes.agents))
+        self.loaded_at = time.monotonic()
         self.loaded.set()
         for notify in self.on_change:
             notify()

@@ -14,7 +14,7 @@ from agent_reach_gateway.admission.parsing import Submission
 from agent_reach_gateway.lifecycle import clock
 from agent_reach_gateway.lifecycle.events import Delegated
 from agent_reach_gateway.lifecycle.questions import begin
-from agent_reach_gateway.lifecycle.task import Admission, ApprovalRules, Policy, Task
+from agent_reach_gateway.lifecycle.task import Admission, ApprovalRules, Policy, Stored, Task
 from agent_reach_gateway.outbound.egress import EgressDenied
 from agent_reach_gateway.outbound.guard import Guard
 from agent_reach_gateway.refusal import Refusal
@@ -87,7 +87,7 @@ class Admitter:
 
     async def admit(self, request: Request, task_id: str) -> Task:
         """The task as it would be stored. Raises a Refusal, and writes nothing."""
-        envelope, parent = request.envelope, request.parent
+        envelope, parent, began_at = request.envelope, request.parent, now()
         plan = await self.planner.plan(request)
         spec = plan.contract.spec if plan.contract else _UNASSIGNED
         window = None if request.derived else idempotency.window(envelope, spec.idempotency)
@@ -106,12 +106,19 @@ class Admitter:
             limits = accepted_at + budget, above.deadline_at(accepted_at) if above else None
         else:
             limits = accepted_at + self.hold_timeout, None  # The clocks above it will stop.
+        trace_id = (
+            parent.admission.trace_id if parent else envelope.trace_id
+        ) or tracing.new_trace_id()
+        parent_span, sampled = tracing.place_in(
+            trace_id, tracing.read(request.submission.traceparent), parent
+        )
         admission = Admission(
             envelope=submission.envelope,
             nonce=request.nonce,
             source=request.source,
-            trace_id=(parent.admission.trace_id if parent else envelope.trace_id)
-            or tracing.new_trace_id(),
+            trace_id=trace_id,
+            parent_span=parent_span,
+            sampled=sampled,
             delivered_key=idempotency.delivered_key(request.source, key) if key else request.nonce,
             accepted_at=accepted_at,
             deadline=_earliest(accepted_at, expires_at, *limits) or accepted_at,
@@ -128,6 +135,7 @@ class Admitter:
             updated_at=accepted_at,
             payload=submission.payload,
             key_expires_at=accepted_at + window if window else None,
+            stored=Stored(routing_began_at=began_at),
         )
         return begin(task, accepted_at)
 

@@ -108,6 +108,6 @@ class Branches:
             redactions=above.redactions,
         )
         keep_until = task.deadline_at(now()) + _KEPT_PAST_DEADLINE
-        return await self._intake.store(
-            replace(child, admission=admission, pinned_until=keep_until), task
-        )
+        # In the broadcast's turn, as a replay of the branch will be once it is approved.
+        child = replace(child, turn=task.turn, decisions=task.decisions, pinned_until=keep_until)
+        return await self._intake.store(replace(child, admission=admission), task)

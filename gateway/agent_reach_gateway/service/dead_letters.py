@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from agent_reach_gateway import tracing
 from agent_reach_gateway.admission import idempotency
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.parsing import Submission
@@ -74,7 +75,9 @@ class DeadLetters:
         old = task.admission
         # The limits that it took from the clock and from its parent are spent.
         fresh = {"expires_at": None, "parent_id": None, "trace_id": old.trace_id}
-        submission = Submission(old.envelope.model_copy(update=fresh), task.payload)
+        submission = Submission(
+            old.envelope.model_copy(update=fresh), task.payload, traceparent=tracing.below(task)
+        )
         request = Request(
             submission=submission,
             source=old.source,

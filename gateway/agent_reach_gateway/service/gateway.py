@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import aiohttp
 import structlog
+from prometheus_client import REGISTRY
 
 from agent_reach.kube.client import Kube
 from agent_reach_gateway.admission.authentication import Authenticator
@@ -39,6 +40,7 @@ from agent_reach_gateway.service.drafts import Drafts
 from agent_reach_gateway.service.driver import Workshop
 from agent_reach_gateway.service.effects import Effects
 from agent_reach_gateway.service.explainer import Explainer
+from agent_reach_gateway.service.gauges import Gauges
 from agent_reach_gateway.service.instances import Instances
 from agent_reach_gateway.service.intake import Intake
 from agent_reach_gateway.service.ledger import Ledger
@@ -230,6 +232,14 @@ class Gateway:
             "the open Tasks": self._open_tasks.loaded,
         }
         self._started = False
+        REGISTRY.register(
+            Gauges(
+                routes=self.routes,
+                load=self.load,
+                open_tasks=self._open_tasks,
+                is_ready=lambda: self._started and self._members.takes_work,
+            )
+        )
 
     def _share_contexts(self, warrants: Warrants, turns: Turns) -> None:
         settings, shelf = self.settings, self._shelf

@@ -1,4 +1,4 @@
-"""Every write to the store: apply an event, compare and swap, and log what happened."""
+"""Every write to the store: apply an event, compare and swap, and tell the journal."""
 
 import asyncio
 import random
@@ -6,10 +6,10 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from agent_reach_gateway import metrics
 from agent_reach_gateway.lifecycle.events import Event
 from agent_reach_gateway.lifecycle.machine import apply
 from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.service import journal
 from agent_reach_gateway.service.background import now
 from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.store.interface import (
@@ -44,6 +44,7 @@ class Ledger:
         Raises WriteUncertain if ours may exist, and StoreUnavailable only if it does not.
         """
         doubt: StoreUnavailable | None = None
+        began_at = now()
         give_up_at = asyncio.get_running_loop().time() + _CREATE_PATIENCE_S
         for tries in range(_CREATE_TRIES):
             try:
@@ -59,7 +60,7 @@ class Ledger:
             if stored is None:
                 continue  # The Task that had the name has just been deleted.
             if stored.admission.nonce == task.admission.nonce:
-                _record(None, stored, "Accepted")
+                journal.accepted(stored, task.stored.routing_began_at, began_at)
             return stored
         raise (
             WriteUncertain(str(doubt))
@@ -87,7 +88,7 @@ class Ledger:
                     log.error("store_refused", error=str(error), **ids)
                     raise
                 self._open.observe(stored)
-                _record(task, stored, type(event).__name__)
+                journal.changed(task, stored, type(event).__name__)
                 return stored
         raise StoreUnavailable(f"task {task.id} changes too often to be written")
 
@@ -104,30 +105,3 @@ class Ledger:
             return await self._open.fetch(task.id)
         self._open.observe(stored)
         return stored
-
-
-def _record(before: Task | None, after: Task, cause: str) -> None:
-    """No message is logged: those can quote an agent."""
-    last = after.attempts[-1] if after.attempts else None
-    log.info(
-        "transition",
-        task_id=after.id,
-        trace_id=after.admission.trace_id,
-        cause=cause,
-        previous=before and before.state,
-        state=after.state,
-        source=after.admission.source,
-        capability=after.capability,
-        agent=after.agent,
-        attempt=last and last.number,
-        outcome=last and last.outcome,
-        code=after.error and after.error.code,
-    )
-    if before and (was_open := before.open_attempt):
-        closed = after.attempt(was_open.number)
-        if closed and closed.outcome:
-            metrics.ATTEMPTS.labels(closed.to.agent, closed.outcome).inc()
-    if after.finished_at and not (before and before.final):
-        metrics.TASKS.labels(after.capability or "", after.state).inc()
-        elapsed = after.finished_at - after.admission.accepted_at
-        metrics.TASK_SECONDS.observe(elapsed.total_seconds())

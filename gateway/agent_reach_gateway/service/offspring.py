@@ -13,6 +13,7 @@ import structlog
 
 from agent_reach import jsontext
 from agent_reach.wire import Envelope, Failure
+from agent_reach_gateway import tracing
 from agent_reach_gateway.admission import delegation, idempotency
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.parsing import Submission
@@ -53,7 +54,7 @@ class Offspring:
             capability=above.envelope.reply_capability,
             context_pointer=task.result_pointer,
         )
-        submission = Submission(envelope, receipt_json(task))
+        submission = Submission(envelope, receipt_json(task), traceparent=tracing.below(task))
         request = Request(submission=submission, source=above.source, derived=True)
         reply = await self.intake.admitter.admit(request, task_id)
         key = idempotency.delivered_key(above.source, task_id)
@@ -89,7 +90,9 @@ class Offspring:
             attachments=above.envelope.attachments,
         )
         request = Request(
-            submission=Submission(envelope, jsontext.dumps(payload)),
+            submission=Submission(
+                envelope, jsontext.dumps(payload), traceparent=tracing.below(task)
+            ),
             source=above.source,
             lineage=replace(delegation.beside(task), visited=()),
             route=route,
@@ -154,7 +157,9 @@ class Offspring:
             task, f"router://capability/{self.limits.summarizer}", session_id=session_id
         )
         request = Request(
-            submission=Submission(envelope, jsontext.dumps(payload)),
+            submission=Submission(
+                envelope, jsontext.dumps(payload), traceparent=tracing.below(task)
+            ),
             source=SESSIONS_SOURCE,
             derived=True,
             session=SessionPart(owner=part.owner, is_a_turn=False, summarizes=turns[-1].number),
@@ -215,6 +220,8 @@ class Offspring:
         await self._store(
             replace(shell, id=task_id, payload=request.submission.payload),
             trace_id=task.admission.trace_id,
+            parent_span=tracing.span_id(task),
+            sampled=task.admission.sampled,
             delivered_key=request.nonce,
             on_behalf_of=task.caller,
             policy=Policy(keep_failure=self.intake.admitter.keep_failures),

@@ -55,6 +55,7 @@ class Publisher:
         )
         await self._config_maps.ensure(table.CONFIG_MAP, "routes", plan.document)
         self.published = plan.table
+        metrics.TABLE_CHECKED.set_to_current_time()
         ready = sum(route.ready for route in plan.table.agents.values())
         metrics.AGENTS.labels("true").set(ready)
         metrics.AGENTS.labels("false").set(len(plan.table.agents) - ready)

@@ -70,16 +70,26 @@ class Collector:
     async def _collect(self) -> None:
         # An old count could be too high, so between counts only the settled Tasks are weighed.
         stored = 0
-        if self._settled and time.monotonic() >= self._count_at:
+        if is_counting := time.monotonic() >= self._count_at:
             self._count_at = time.monotonic() + _RECOUNT_AFTER_S
             stored = await self._kube.count(TASK)
         settled = list(self._settled.values())
         weights = self._context_weights.values()
         contexts = usage.Holding(tasks=len(weights), bytes=sum(weights))
+        if is_counting:
+            self._gauge(settled, stored, contexts)
         chosen = await asyncio.to_thread(
             choose, settled, stored, self._budget, time.time(), contexts
         )
         await for_each(chosen, lambda task: self._delete(task, chosen[task]), parallel=_DELETERS)
+
+    def _gauge(self, settled: list[Settled], stored: int, contexts: usage.Holding) -> None:
+        objects = stored + contexts.tasks
+        size = sum(task.size for task in settled) + contexts.bytes
+        metrics.STORED.set(objects)
+        metrics.STORED_BYTES.set(size)
+        metrics.STORE_USED.set(max(objects / self._budget.tasks, size / self._budget.bytes))
+        metrics.DEAD_LETTERS.set(sum(task.worth is Worth.DEAD_LETTER for task in settled))
 
     async def _delete(self, task: Settled, cause: Cause) -> None:
         try:

@@ -185,7 +185,7 @@ async def test_a_broadcast_is_approved_once(mesh):
     await mesh.other.act(waiting["task_id"], "approve")
 
     assert (await mesh.gateway.final(waiting["task_id"]))["result"]["votes"] == 2
-    assert [len(agent.calls) for agent in agents] == [1, 1]
+    assert [[call.json["turn"] for call in agent.calls] for agent in agents] == [[2], [2]]
 
 
 async def test_a_task_written_with_kubectl_waits_too_and_shows_it(mesh):

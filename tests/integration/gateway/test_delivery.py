@@ -272,3 +272,14 @@ async def test_a_flaw_in_an_optional_field_does_not_lose_a_success(mesh, extra):
     agent = await mesh.agent(lambda _: succeed(1, **extra))
 
     assert (await mesh.gateway.send(agent.target))["result"] == 1
+
+
+async def test_with_tracing_off_the_agent_is_right_under_the_callers_span(mesh):
+    agent = await mesh.agent()
+    traceparent = f"00-{'ab' * 16}-{'cd' * 8}-01"
+
+    await mesh.gateway.send(agent.target, headers={"traceparent": traceparent})
+
+    assert (
+        agent.calls[0].headers["traceparent"] == agent.calls[0].json["traceparent"] == traceparent
+    )

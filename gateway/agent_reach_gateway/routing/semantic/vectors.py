@@ -7,19 +7,14 @@ from itertools import islice
 import numpy as np
 import structlog
 from cachetools import LRUCache
-from prometheus_client import Gauge
 
+from agent_reach_gateway.metrics import MODEL_FAILING
 from agent_reach_gateway.routing.semantic.embedder import Embedder, EmbeddingFailed, TextRefused
 from agent_reach_gateway.routing.semantic.ngrams import Floats
 
 FIRST_RETRY_S = 1.0
 _LONGEST_RETRY_S = 60.0
 _QUERIES_KEPT = 1024
-
-MODEL_FAILING = Gauge(
-    "reach_semantic_model_failing",
-    "1 while the sentence model or the embeddings endpoint fails, and n-grams route alone.",
-)
 
 log = structlog.get_logger()
 

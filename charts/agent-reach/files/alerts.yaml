@@ -1,0 +1,69 @@
+# The chart puts the release's namespace in place of the word in capitals.
+groups:
+  - name: agent-reach
+    rules:
+      - alert: AgentReachNoGateway
+        expr: absent(reach_ready{namespace="NAMESPACE"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No gateway delivers. Run reach doctor."
+      - alert: AgentReachTableStale
+        expr: absent(time() - reach_operator_table_checked_timestamp_seconds{namespace="NAMESPACE"} < 60)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The operator is not keeping the routes current. Run reach doctor."
+      - alert: AgentReachOperatorErrors
+        expr: sum by (namespace, worker) (rate(reach_operator_errors_total{namespace="NAMESPACE"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The API server keeps failing the operator's {{ $labels.worker }}. See its log."
+      - alert: AgentReachTableNearlyFull
+        expr: reach_operator_table_bytes{namespace="NAMESPACE"} > 900000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The routing table is near 1 MiB. Remove Agents, or split the installation."
+      - alert: AgentReachStoreFilling
+        expr: reach_operator_store_used_ratio{namespace="NAMESPACE"} > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store is past 80%, and nothing more can be collected. Shorten idempotency windows, or raise the budget."
+      - alert: AgentReachRefusingWork
+        expr: sum by (namespace, code) (rate(reach_refusals_total{namespace="NAMESPACE", code=~"store_full|store_unavailable|acceptance_unknown|internal_error"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Callers are refused with {{ $labels.code }}. Run reach doctor."
+      - alert: AgentReachDeadLetters
+        expr: reach_operator_dead_letters{namespace="NAMESPACE"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} dead letters wait for a person. Run reach dead-letters."
+      - alert: AgentReachDeadLettersDropped
+        expr: increase(reach_operator_dead_letters_dropped_total{namespace="NAMESPACE"}[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Dead letters were deleted unseen, for lack of room."
+      - alert: AgentReachAgentDown
+        expr: max by (namespace, agent) (reach_agent_queued_tasks{namespace="NAMESPACE"}) > 0 and max by (namespace, agent) (reach_agent_ready{namespace="NAMESPACE"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks wait for agent {{ $labels.agent }}, which is not ready. Run kubectl describe ragent {{ $labels.agent }}."
+      - alert: AgentReachAgentUnreliable
+        expr: sum by (namespace, agent) (rate(reach_attempts_total{namespace="NAMESPACE", outcome="outcome_unknown"}[10m])) / sum by (namespace, agent) (rate(reach_attempts_total{namespace="NAMESPACE"}[10m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the attempts at agent {{ $labels.agent }} have an unknown outcome."
+      - alert: AgentReachModelFailing
+        expr: max by (namespace) (reach_semantic_model_failing{namespace="NAMESPACE"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Routing by meaning has fallen back to n-grams. See the gateway's log."
