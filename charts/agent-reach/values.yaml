@@ -49,6 +49,8 @@ gateway:
     publicUrl: null
     # Where other replicas reach a pod, to pass on agents' output. The default is its address.
     advertiseHost: null
+    # A port of the pods and of the Service for A2A over gRPC, which is off without one.
+    grpcPort: null
     # Where Tasks are kept.
     store: kubernetes
     # With none, a caller's source is taken on trust and everyone has every role.

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
+from agent_reach.resources.a2a import A2ASettings
 from agent_reach.resources.agent import AgentSpec, Credentials, OpenAISettings, Protocol
 from agent_reach.resources.capability import CapabilitySpec
 
@@ -60,6 +61,7 @@ class AgentDetails(BaseModel, frozen=True):
 
     description: str | None = None
     ca_bundle: str | None = None
+    a2a: A2ASettings | None = None
     openai: OpenAISettings | None = None
     openai_by_contract: dict[str, OpenAISettings] = {}
 
@@ -68,6 +70,7 @@ class AgentDetails(BaseModel, frozen=True):
         return cls(
             description=spec.description,
             ca_bundle=spec.address.ca_bundle,
+            a2a=spec.a2a,
             openai=spec.openai,
             openai_by_contract={
                 each.name: each.openai for each in spec.capabilities if each.openai

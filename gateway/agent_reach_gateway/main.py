@@ -13,6 +13,7 @@ import uvloop
 from agent_reach import logs
 from agent_reach.kube.client import connect
 from agent_reach_gateway import otlp
+from agent_reach_gateway.inbound.a2a.loading import serving_grpc
 from agent_reach_gateway.inbound.app import build_app
 from agent_reach_gateway.inbound.connections import GuardedConnection
 from agent_reach_gateway.service.gateway import Gateway, open_gateway
@@ -49,6 +50,7 @@ async def _serve(settings: GatewaySettings) -> None:
     async with (
         connect(settings.namespace) as kube,
         open_gateway(settings, kube) as gateway,
+        serving_grpc(gateway),
         asyncio.TaskGroup() as group,
     ):
         server = _Server(

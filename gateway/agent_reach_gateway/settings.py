@@ -38,6 +38,9 @@ class GatewaySettings(ServerSettings):
     advertise_host: str | None = None
     """The address at which other replicas reach this one, to pass on agents' output. The default
     is --host, or the machine's name if that is every address."""
+    grpc_port: int | None = Field(default=None, ge=1, le=65535)
+    """A port for A2A over gRPC, which is off without one. Cards give it with the public URL's
+    host."""
     store: Literal["kubernetes"] = "kubernetes"
     """Where Tasks are kept."""
 

@@ -101,13 +101,14 @@ class Gate:
 
 
 class Stub:
-    def __init__(self, behaviour=echo, tls=None):
+    def __init__(self, behaviour=echo, tls=None, host="127.0.0.1"):
         self.behaviour = behaviour
         self.calls = []
         self.cancellations = []
         self.port = free_port()
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}/"
         self.name = None
+        self._host = host
         self._tls = tls
         self._runner = None
 
@@ -118,7 +119,7 @@ class Stub:
     async def start(self):
         self._runner = web.ServerRunner(web.Server(self._handle), shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls).start()
+        await web.TCPSite(self._runner, self._host, self.port, ssl_context=self._tls).start()
         return self
 
     async def stop(self):

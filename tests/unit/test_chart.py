@@ -239,3 +239,17 @@ def test_a_monitor_finds_its_service_and_the_service_its_pods(everything, role):
     assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
     assert service["spec"]["selector"].items() <= labels.items()
+
+
+async def test_a_grpc_port_reaches_the_server_the_service_and_the_network_policy(monkeypatch):
+    values = {"gateway": {"settings": {"grpcPort": 9090}}, "networkPolicy": {"enabled": True}}
+    objects = await render(values)
+    specs = {(o["kind"], o["metadata"]["name"]): o.get("spec") for o in objects}
+
+    assert as_the_server_reads(objects, "gateway", monkeypatch).grpc_port == 9090
+    assert {"name": "grpc", "containerPort": 9090} in pod(objects, "gateway")["containers"][0][
+        "ports"
+    ]
+    assert specs["Service", "agent-reach-gateway"]["ports"][1]["port"] == 9090
+    (rule,) = specs["NetworkPolicy", "agent-reach-gateway"]["ingress"]
+    assert [each["port"] for each in rule["ports"]] == ["http", "grpc"]

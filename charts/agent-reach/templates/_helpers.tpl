@@ -57,5 +57,5 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{/* The path prefixes that an Ingress or an HTTPRoute exposes. */}}
 {{- define "agent-reach.publicPaths" -}}
-[/v1, /ui]
+[/v1, /ui, /mcp, /a2a, /.well-known/agent-card.json]
 {{- end }}

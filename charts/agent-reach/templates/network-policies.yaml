@@ -10,7 +10,11 @@ spec:
       {{- include "agent-reach.selector" "gateway" | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: http, protocol: TCP}]
+    - ports:
+        - {port: http, protocol: TCP}
+        {{- if .Values.gateway.settings.grpcPort }}
+        - {port: grpc, protocol: TCP}
+        {{- end }}
       from:
         - podSelector: {}
         {{- /* Agents post receipts and delegate. */}}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from agent_reach.durations import parse_duration
+from agent_reach.resources.a2a import A2ASettings
 from agent_reach.resources.base import (
     GROUP,
     Label,
@@ -18,7 +19,7 @@ from agent_reach.resources.base import (
     rules,
 )
 
-Protocol = Literal["Envelope", "HTTP", "Pull", "MCP", "OpenAI"]
+Protocol = Literal["Envelope", "HTTP", "Pull", "A2A", "MCP", "OpenAI"]
 UrlPath = Annotated[str, Field(pattern=r"^/[^\s#]*$", max_length=1024)]
 
 MAX_HEARTBEAT_TTL_S = 3600
@@ -189,7 +190,8 @@ class AgentSpec(ResourceModel):
     """Words that an envelope can require, such as a region. Case and width are ignored."""
     protocol: Protocol = "Envelope"
     """Envelope posts the whole envelope and takes receipts. HTTP posts the payload alone. With
-    Pull, the agent claims its tasks. MCP calls a tool, and OpenAI asks for a chat completion."""
+    Pull, the agent claims its tasks. A2A sends a message, MCP calls a tool, and OpenAI asks
+    for a chat completion."""
     endpoint: Endpoint | None = None
     health: Health = Health()
     capabilities: list[OfferedCapability] = Field(
@@ -198,6 +200,7 @@ class AgentSpec(ResourceModel):
     """What it offers. With none listed it offers what is discovered, if its protocol has a list;
     else one, named and described as itself."""
     discovery: Discovery = Discovery()
+    a2a: A2ASettings | None = None
     openai: OpenAISettings | None = None
     max_concurrency: int | None = Field(None, ge=1, le=100_000)
     """How many attempts may be open at once, across all gateway replicas."""

@@ -10,6 +10,7 @@ from agent_reach import jsontext
 from agent_reach.wire import MAX_VALUE_BYTES, ONE_LINE, Envelope
 from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
 from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
+from agent_reach_gateway.lifecycle.task import Subscription
 from agent_reach_gateway.refusal import Refusal, nearest
 
 M = TypeVar("M", bound=BaseModel)
@@ -27,6 +28,10 @@ class Submission:
     payload: str
     payload_given: bool = True
     traceparent: str = ""
+    message_id: str | None = None
+    subscriptions: tuple[Subscription, ...] = ()
+    session_made_up: bool = False
+    """The caller named no session, so none is stored unless it comes back to this one."""
 
 
 class BodyGuard:

@@ -22,8 +22,22 @@ def gateway_of(request: Request) -> Gateway:
 
 
 def bearer(request: Request) -> str | None:
-    scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
+    return token_in(request.headers.get("authorization", ""))
+
+
+def token_in(authorization: str) -> str | None:
+    scheme, _, token = authorization.strip().partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
+
+
+def require_role(caller: Caller, *roles: Role) -> None:
+    working_for.set(caller.source)
+    if not any(map(caller.has, roles)):
+        raise Refusal(
+            "forbidden",
+            f"{caller.source} lacks the role {' or '.join(roles)}. Ask an admin for a "
+            "RoleBinding or an API key that gives it.",
+        )
 
 
 def public() -> dict[str, Any]:
@@ -45,13 +59,7 @@ def for_roles(*roles: Role, or_receipt_token: bool = False, **extra: Any) -> dic
             return
         caller = request.state.caller = await gateway.identify(bearer(request))
         request.state.source = caller.source
-        working_for.set(caller.source)
-        if not any(map(caller.has, roles)):
-            raise Refusal(
-                "forbidden",
-                f"{caller.source} lacks the role {' or '.join(roles)}. Ask an admin for a "
-                "RoleBinding or an API key that gives it.",
-            )
+        require_role(caller, *roles)
 
     holders = [held for held in ROLES if any(map(Caller("", frozenset({held})).has, roles))]
     rule = [*holders, *["receipt_token"] * or_receipt_token]

@@ -23,6 +23,7 @@ from agent_reach_gateway.inbound import (
     tasks,
     workers,
 )
+from agent_reach_gateway.inbound.a2a import routes as a2a
 from agent_reach_gateway.inbound.access import gateway_of, public
 from agent_reach_gateway.inbound.cross_site import CrossSiteGuard
 from agent_reach_gateway.inbound.mcp import route as mcp
@@ -76,6 +77,7 @@ def build_app(gateway: Gateway) -> FastAPI:
         console.router,
         route.router,
         registry.router,
+        a2a.router,
         mcp.router,
         operations,
     ):

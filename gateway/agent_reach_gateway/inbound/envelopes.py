@@ -1,6 +1,6 @@
 """An envelope as it arrives over HTTP: the body, and the headers that stand for its fields."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -23,21 +23,21 @@ async def envelope_of(
     """With the parent that its baggage implies."""
     async with body_of(request, caller.source) as body:
         submission = await off_loop_if_large(len(body), lambda: parse_submission(body))
-        submission = _with_headers(submission, request)
+        submission = with_headers(submission, request.headers)
         request.state.trace_id = submission.envelope.trace_id
         yield submission, tracing.parent_in(",".join(request.headers.getlist("baggage")))
 
 
-def _with_headers(submission: Submission, request: Request) -> Submission:
+def with_headers(submission: Submission, headers: Mapping[str, str]) -> Submission:
     envelope = submission.envelope
     additions = {}
-    if header := request.headers.get("idempotency-key"):
+    if header := headers.get("idempotency-key"):
         key = _key_in(header)
         if envelope.idempotency_key not in (None, key):
             message = "The Idempotency-Key header and idempotency_key differ. Send one of them."
             raise Refusal("request_invalid", message, field="idempotency_key")
         additions["idempotency_key"] = key
-    traced = tracing.trace_id_in(request.headers.get("traceparent", ""))
+    traced = tracing.trace_id_in(headers.get("traceparent", ""))
     if traced and not envelope.trace_id:
         additions["trace_id"] = traced
     return replace(

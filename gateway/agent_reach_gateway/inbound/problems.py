@@ -32,7 +32,7 @@ async def _respond(request: Request, error: Exception) -> Response:
 
 def noted(request: Request, error: Exception) -> tuple[Refusal, str]:
     """Logs and counts it, and gives it with its trace id."""
-    refusal = _as_refusal(error)
+    refusal = as_refusal(error)
     trace_id = (
         getattr(request.state, "trace_id", None)
         or tracing.trace_id_in(request.headers.get("traceparent", ""))
@@ -74,7 +74,7 @@ def problem_response(
     return Response(problem.model_dump_json(exclude_none=True), refusal.status, headers, MEDIA_TYPE)
 
 
-def _as_refusal(error: Exception) -> Refusal:
+def as_refusal(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error

@@ -10,6 +10,7 @@ from agent_reach_gateway.lifecycle.task import (
     Policy,
     Proposal,
     Route,
+    Subscription,
     Waiting,
 )
 
@@ -97,6 +98,7 @@ class Decided:
     comment: str | None = None
     input: str | None = None
     redactions: tuple[str, ...] = ()
+    message_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -255,6 +257,24 @@ class NotificationTried:
 
 
 @dataclass(frozen=True)
+class Subscribed:
+    subscription: Subscription
+
+
+@dataclass(frozen=True)
+class Unsubscribed:
+    id: str
+
+
+@dataclass(frozen=True)
+class PushTried:
+    subscription: Subscription
+    """As it stood before the try."""
+    stage: str
+    outcome: CalledBack | CallbackFailed
+
+
+@dataclass(frozen=True)
 class CallbackReplayed:
     pass
 
@@ -315,6 +335,9 @@ Event = (
     | CalledBack
     | CallbackFailed
     | CallbackReplayed
+    | Subscribed
+    | Unsubscribed
+    | PushTried
     | Delegated
     | KeyPassed
     | Replayed

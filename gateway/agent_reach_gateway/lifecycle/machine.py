@@ -4,11 +4,11 @@ from dataclasses import replace
 from datetime import datetime
 from typing import assert_never
 
-from agent_reach.wire import CallbackState, Failure, State
-from agent_reach_gateway.lifecycle import attempts, clock, questions
+from agent_reach.wire import Failure, State
+from agent_reach_gateway.lifecycle import attempts, callbacks, clock, questions
 from agent_reach_gateway.lifecycle import events as on
-from agent_reach_gateway.lifecycle.ending import compensation_ended, finish, was_given_up
-from agent_reach_gateway.lifecycle.task import Callback, Task
+from agent_reach_gateway.lifecycle.ending import compensation_ended, finish
+from agent_reach_gateway.lifecycle.task import Task
 
 MAX_DESCENDANTS = 256
 _MAX_READS = 64
@@ -50,7 +50,7 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
         case on.Decided():
             return questions.decided(task, event, now)
         case on.NotificationTried():
-            return _notification_tried(task, event, now)
+            return callbacks.notification_tried(task, event, now)
         case on.CompensationMade(child):
             if task.state is not State.COMPENSATING or task.compensation:
                 return task
@@ -102,12 +102,15 @@ def _transition(task: Task, event: on.Event, now: datetime) -> Task:
         case on.NoticesSent(sent):
             return replace(task, notices=tuple(n for n in task.notices if n not in sent))
         case on.CalledBack() | on.CallbackFailed():
-            return _callback_tried(task, event, now)
+            return callbacks.callback_tried(task, event, now)
         case on.CallbackReplayed():
-            if task.callback is None or task.callback.state != "failed":
-                return task
-            dead_letter = task.dead_letter and was_given_up(task)
-            return replace(task, callback=Callback(), dead_letter=dead_letter, owner=None)
+            return callbacks.replayed(task)
+        case on.Subscribed(subscription):
+            return callbacks.subscribed(task, subscription)
+        case on.Unsubscribed(id):
+            return callbacks.unsubscribed(task, id)
+        case on.PushTried():
+            return callbacks.push_tried(task, event, now)
         case on.Delegated():
             return _delegated(task, event)
         case on.KeyPassed(previous, holder, until, holder_deadline):
@@ -152,37 +155,6 @@ def _adopted(task: Task, event: on.Adopted, now: datetime) -> Task:
         return task
     lost = on.OutcomeUnknown("the gateway that was sending it went away")
     return attempts.ended(task, on.AttemptEnded(attempt.number, lost), now)
-
-
-def _tried(
-    callback: Callback | None, event: on.CalledBack | on.CallbackFailed, now: datetime
-) -> Callback | None:
-    if callback is None or callback.state != "pending":
-        return callback
-    tries = callback.attempts + 1
-    if isinstance(event, on.CalledBack):
-        state: CallbackState = "delegated" if event.task_id else "delivered"
-        return Callback(state=state, attempts=tries, task_id=event.task_id)
-    if event.attempt != tries:
-        return callback
-    if event.retry_in is None:
-        return Callback(state="failed", attempts=tries, error=event.error)
-    return Callback(attempts=tries, error=event.error, not_before=now + event.retry_in)
-
-
-def _callback_tried(task: Task, event: on.CalledBack | on.CallbackFailed, now: datetime) -> Task:
-    if (callback := _tried(task.callback, event, now)) is task.callback or callback is None:
-        return task
-    return replace(
-        task, callback=callback, dead_letter=task.dead_letter or callback.state == "failed"
-    )
-
-
-def _notification_tried(task: Task, event: on.NotificationTried, now: datetime) -> Task:
-    if task.question is None or task.turn != event.turn:
-        return task
-    notification = _tried(task.question.notification, event.outcome, now)
-    return replace(task, question=replace(task.question, notification=notification))
 
 
 def _delegated(task: Task, event: on.Delegated) -> Task:

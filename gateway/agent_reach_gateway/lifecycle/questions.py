@@ -70,6 +70,7 @@ def decided(task: Task, event: Decided, now: datetime) -> Task:
         clock.started(task, now),
         turn=task.turn + 1,
         given_input=event.input,
+        message_id=event.message_id,
         result_redactions=tuple(dict.fromkeys((*task.result_redactions, *event.redactions)))[:100],
     )
     return begin(resumed, now)

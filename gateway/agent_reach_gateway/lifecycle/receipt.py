@@ -63,7 +63,7 @@ def _receipt(task: Task) -> Receipt:
         late_result=_late_result(task),
         follow_ups=list(task.follow_ups),
         compensation=task.compensation,
-        callback=_callback(task.callback),
+        callback=_callback(task.callback or task.lost_push),
         replay_of=admission.replay_of,
         replayed_as=task.replayed_as,
         created_at=admission.accepted_at,

@@ -173,6 +173,19 @@ class Callback:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Subscription:
+    """An A2A client's webhook. It is told each time the task waits for a person, and of its end."""
+
+    id: str
+    url: str
+    sealed: str | None = None
+    """The headers that prove us to the receiver, encrypted."""
+    stage: str | None = None
+    """What `callback` is about."""
+    callback: Callback = Callback()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Question:
     kind: Wanted
     asked_at: datetime
@@ -267,6 +280,9 @@ class Task:
     notices: tuple[int, ...] = ()
     """Attempts whose agents have yet to be told to stop."""
     callback: Callback | None = None
+    subscriptions: tuple[Subscription, ...] = ()
+    message_id: str | None = None
+    """Of the A2A message that began this turn."""
     children: tuple[str, ...] = ()
     descendants: tuple[str, ...] = ()
     """On a root: what its children have delegated in turn."""
@@ -299,8 +315,29 @@ class Task:
     def settled(self) -> bool:
         calling_back = self.callback is not None and self.callback.state == "pending"
         return self.final and not (
-            self.notices or calling_back or self.proposals or self.owes_session
+            self.notices or calling_back or self.proposals or self.owes_session or self.owed_pushes
         )
+
+    @property
+    def stage(self) -> str | None:
+        """Names the wait or the end that subscribers should hear of."""
+        if self.question or self.state is State.AWAITING_ASSIGNMENT:
+            return f"{self.state}-{self.turn}"
+        return "end" if self.final else None
+
+    @property
+    def owed_pushes(self) -> list[tuple[Subscription, Callback]]:
+        owed = (
+            (each, each.callback if each.stage == self.stage else Callback())
+            for each in self.subscriptions
+        )
+        return [(each, push) for each, push in owed if self.stage and push.state == "pending"]
+
+    @property
+    def lost_push(self) -> Callback | None:
+        """One about its end, that was given up."""
+        ends = (each.callback for each in self.subscriptions if each.stage == "end")
+        return next((push for push in ends if push.state == "failed"), None)
 
     @property
     def caller(self) -> str:

@@ -9,6 +9,7 @@ from agent_reach_gateway.outbound.delivery import Adapter
 _MODULES: dict[Protocol, str] = {
     "Envelope": "envelope",
     "HTTP": "http",
+    "A2A": "a2a.adapter",
     "MCP": "mcp",
     "OpenAI": "openai",
 }

@@ -2,14 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import aiohttp
 
+from agent_reach.resources.a2a import A2ASettings
 from agent_reach.resources.agent import OpenAISettings
 from agent_reach.wire import Answer
 from agent_reach_gateway.lifecycle.events import Failed, NotDelivered, OutcomeUnknown
 from agent_reach_gateway.lifecycle.task import Attempt, Task
+
+if TYPE_CHECKING:
+    from agent_reach_gateway.outbound.guard import Guard
 
 ReadOn = Callable[[], Awaitable[int]]
 """Waits for the memory to read a large response, and gives how many bytes it may have."""
@@ -44,6 +48,9 @@ class Contact(Address):
     """From the act, the task's id and the body, the headers that vouch for them."""
     terms: Terms | None
     """None if the agent no longer offers the capability."""
+    a2a: A2ASettings
+    guard: "Guard"
+    """For the addresses that the agent names in turn."""
 
 
 @dataclass(frozen=True, kw_only=True)

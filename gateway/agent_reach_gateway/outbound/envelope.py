@@ -125,6 +125,7 @@ def delivered(delivery: Handover) -> bytes:
         "attempt": delivery.attempt,
         "attempt_timeout_ms": int(silence.total_seconds() * 1000) if silence else None,
         "turn": task.turn,
+        **({"message_id": task.message_id} if task.message_id else {}),
         "hop_count": admission.lineage.hop_count,
         "visited": admission.lineage.visited,
         "gateway_url": delivery.gateway_url,

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 
 import aiohttp
 from aiohttp.abc import ResolveResult
@@ -46,12 +47,15 @@ class Guard:
 
     async def check(self, url: str) -> None:
         """Raises EgressDenied, so that a caller hears at once. Each connection is checked again."""
+        # It may well resolve by the time that it is called.
+        with suppress(OSError, UnicodeError):
+            await self.addresses(url)
+
+    async def addresses(self, url: str) -> list[str]:
+        """The allowed ones, for a client that is not ours. Raises as resolving a name may, too."""
         host = self._policy.host_of(url)
-        try:
-            async with asyncio.timeout(_RESOLVE_TIMEOUT_S):
-                await self._resolver.resolve(host)
-        except (OSError, UnicodeError):
-            return  # It may well resolve by the time that it is called.
+        async with asyncio.timeout(_RESOLVE_TIMEOUT_S):
+            return [found["host"] for found in await self._resolver.resolve(host)]
 
     def session_for(self, url: str) -> aiohttp.ClientSession:
         """Raises EgressDenied, as a request through the session may."""

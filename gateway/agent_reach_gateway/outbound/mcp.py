@@ -50,7 +50,7 @@ class _Call:
     async def make(self, tool: str) -> Reply:
         task = self._delivery.task
         reply: Reply | None = None
-        meta: Any = tracing.outgoing_headers(task.admission.trace_id, task.id)
+        meta: Any = tracing.outgoing_headers(task)
         # Past the attempt's timeout, a call that was never sent would count as of unknown outcome.
         patience_s = min(_HANDSHAKE_S, transport.patience(self._delivery))
         try:

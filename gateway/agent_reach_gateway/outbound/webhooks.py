@@ -1,6 +1,6 @@
 """Signed webhooks. A URL that a caller names must pass the egress policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -35,6 +35,7 @@ class Webhooks:
         message_id: str,
         secrets: Sequence[str],
         declared: bool = False,
+        credential: Mapping[str, str] | None = None,
     ) -> Undelivered | None:
         """`declared` is for a URL from a resource, which is trusted as an agent's endpoint is."""
         now = datetime.now(UTC)
@@ -48,7 +49,7 @@ class Webhooks:
             response = await exchange(
                 self._unguarded if declared else self._guard.session_for(url),
                 "POST",
-                Address(url=url),
+                Address(url=url, credential=credential or {}),
                 body=body.encode(),
                 headers=headers,
                 timeout_s=_TIMEOUT_S,

@@ -136,6 +136,8 @@ class Admitter:
             payload=submission.payload,
             key_expires_at=accepted_at + window if window else None,
             stored=Stored(routing_began_at=began_at),
+            message_id=request.submission.message_id,
+            subscriptions=request.submission.subscriptions,
         )
         return begin(task, accepted_at)
 

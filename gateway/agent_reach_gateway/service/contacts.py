@@ -8,6 +8,7 @@ from functools import partial
 
 import aiohttp
 
+from agent_reach.resources.a2a import A2ASettings
 from agent_reach.resources.agent import OpenAISettings
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.lifecycle.task import Attempt, Destination, Task
@@ -43,6 +44,8 @@ class Contacts:
             session=self.guard.session_for(to.url) if to.guarded else self.session,
             sign=partial(signed, self.keyring.signing, to.agent),
             terms=_terms(registry, to),
+            a2a=registry.details(to.agent).a2a or A2ASettings(),
+            guard=self.guard,
         )
 
     async def secrets_of(self, agent: str) -> tuple[str, ...]:

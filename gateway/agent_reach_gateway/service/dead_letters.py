@@ -26,7 +26,7 @@ class DeadLetters:
 
     async def replay_callback(self, caller: Caller, task_id: str) -> Task:
         task = await self._final(caller, task_id, "replay")
-        if task.callback is None:
+        if task.callback is None and not task.subscriptions:
             message = "The task has no reply_to. Replay it without callback_only."
             raise Refusal("state_conflict", message, task_id=task.id)
         return await self.desk.commit(task, on.CallbackReplayed())

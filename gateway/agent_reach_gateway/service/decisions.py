@@ -26,6 +26,7 @@ class Ruling:
     source: str | None = None
     comment: str | None = None
     input: Any = None
+    message_id: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -51,7 +52,12 @@ class Decisions:
                 turn, ruling.verdict, person.source, redact_text(ruling.comment or "") or None
             )
             if given:
-                event = replace(event, input=given.text, redactions=given.redactions)
+                event = replace(
+                    event,
+                    input=given.text,
+                    redactions=given.redactions,
+                    message_id=ruling.message_id,
+                )
             task = await self.desk.commit(task, event)
         made = next((each for each in task.decisions if each.turn == turn), None)
         # An input is kept for the turn that it began, and no longer.

@@ -29,6 +29,8 @@ _MAX_PAGE_BYTES = 4 * 2**20
 class Page:
     tasks: list[Task]
     next: Position | None
+    found: int = 0
+    """About how many there are, from this page on."""
 
 
 def _is_final(task: Task) -> bool:
@@ -110,14 +112,14 @@ class Desk:
             return await self._read_page(caller, query, await self.open_tasks.find(query), limit)
 
     async def cancel(self, caller: Caller, task_id: str) -> Task:
-        task = await self._owned(caller, task_id, "cancel")
+        task = await self.owned(caller, task_id, "cancel")
         return await self.commit(task, on.Cancelled(f"Cancelled by {caller.source}."))
 
     async def assign(
         self, caller: Caller, task_id: str, capability: str | None, agent: str | None
     ) -> Task:
         """The task passes admission again, as its own caller's, for where it is now to go."""
-        task = await self._owned(caller, task_id, "assign")
+        task = await self.owned(caller, task_id, "assign")
         admitter, held = self.intake.admitter, task.admission
         if agent:
             route = targets.to_agent(admitter.routes.registry, agent, capability, "agent")
@@ -152,7 +154,7 @@ class Desk:
             raise Refusal("state_conflict", message, task_id=task.id)
         return task
 
-    async def _owned(self, caller: Caller, task_id: str, action: str) -> Task:
+    async def owned(self, caller: Caller, task_id: str, action: str) -> Task:
         task = await self.get(caller, task_id)
         if not caller.owns(task):
             message = f"Only the task's caller or an admin may {action} it. Answer it instead."
@@ -177,7 +179,7 @@ class Desk:
                 if task and position(task) == place and query.matches(task) and caller.sees(task):
                     tasks.append(task)
                     size += task.stored.size
-        return Page(tasks, places[read - 1] if read < len(places) else None)
+        return Page(tasks, places[read - 1] if read < len(places) else None, len(places))
 
 
 def not_found(task_id: str) -> Refusal:

@@ -136,13 +136,9 @@ class Driver:
         return min(due or clock.expiry(task), clock.expiry(task))
 
     async def _advance(self, task: Task) -> datetime | None:
-        if task.mode == "held":
-            return None
-        if task.question:
+        if task.mode == "held" or task.question:
             able = self._shop.members.holds_lease
-            return await self._take(
-                await self._shop.effects.notify_approvers(task) if able else None
-            )
+            return await self._take(await self._shop.effects.while_waiting(task) if able else None)
         if task.mode == "broadcast":
             return await self._gather(task, overdue=False)
         attempt = task.open_attempt

@@ -16,6 +16,7 @@ from agent_reach_gateway.service.background import now
 from agent_reach_gateway.service.contacts import Contacts
 from agent_reach_gateway.service.offspring import Offspring
 from agent_reach_gateway.service.sessions import Sessions
+from agent_reach_gateway.service.subscriptions import Subscriptions
 
 _NOTICE_PAUSES_S = (0, 0.5, 1.5)
 _LONGEST_WAIT = timedelta(minutes=5)
@@ -30,6 +31,7 @@ class Effects:
     contacts: Contacts
     offspring: Offspring
     sessions: Sessions
+    subscriptions: Subscriptions
     webhooks: Webhooks
     keyring: Keyring
     callback_attempts: int
@@ -46,10 +48,26 @@ class Effects:
             for proposal in task.proposals:
                 await self.offspring.follow_up(task, proposal)
             return on.FollowedUp()
-        assert task.callback is not None
-        return _not_yet(task.callback) or await self._call_back(task, task.callback)
+        step: Step = None
+        if task.callback and task.callback.state == "pending":
+            step = _not_yet(task.callback) or await self._call_back(task, task.callback)
+        return await self._or_push(task, step)
 
-    async def notify_approvers(self, task: Task) -> Step:
+    async def while_waiting(self, task: Task) -> Step:
+        return await self._or_push(task, await self._notify_approvers(task))
+
+    async def _or_push(self, task: Task, step: Step) -> Step:
+        """One receiver that is down keeps no other waiting for its retries."""
+        if not (step is None or isinstance(step, datetime)):
+            return step
+        for subscription, push in task.owed_pushes:
+            if (later := _not_yet(push)) is None:
+                failure = await self.subscriptions.push(task, subscription)
+                return on.PushTried(subscription, task.stage or "", self._outcome(push, failure))
+            step = min(step or later, later)
+        return step
+
+    async def _notify_approvers(self, task: Task) -> Step:
         notification = task.question.notification if task.question else None
         if notification is None or notification.state != "pending":
             return None

@@ -61,6 +61,7 @@ from agent_reach_gateway.service.runner import Runner
 from agent_reach_gateway.service.sessions import Sessions
 from agent_reach_gateway.service.shelf import Shelf
 from agent_reach_gateway.service.streams import Streams
+from agent_reach_gateway.service.subscriptions import Subscriptions
 from agent_reach_gateway.service.uploads import Uploads
 from agent_reach_gateway.settings import GatewaySettings
 from agent_reach_gateway.store.gate import Gate
@@ -192,11 +193,20 @@ class Gateway:
         )
         self.decisions = Decisions(desk=self.desk, routes=self.routes)
         self.dead_letters = DeadLetters(desk=self.desk, intake=self.intake)
+        webhooks = Webhooks(guard, session)
+        self.subscriptions = Subscriptions(
+            desk=self.desk,
+            webhooks=webhooks,
+            guard=guard,
+            keyring=self.keyring,
+            base_url=self.base_url,
+        )
         effects = Effects(
+            subscriptions=self.subscriptions,
             contacts=contacts,
             offspring=Offspring(intake=self.intake, limits=self.sessions.limits),
             sessions=self.sessions,
-            webhooks=Webhooks(guard, session),
+            webhooks=webhooks,
             keyring=self.keyring,
             callback_attempts=settings.callback_attempts,
         )

@@ -42,4 +42,4 @@ class Request:
             return self.session
         if above and above.session and above.envelope.session_id == session_id:
             return SessionPart(owner=above.session.owner)
-        return SessionPart(owner=self.source)
+        return SessionPart(owner=self.source, is_a_turn=not self.submission.session_made_up)

@@ -66,6 +66,12 @@ class Sessions:
         assert history is not None
         return history
 
+    async def begin_with(self, task: Task) -> None:
+        """Makes a turn of a task whose session was made up, now that its caller has come back."""
+        if task.final and (part := task.admission.session) and not part.is_a_turn:
+            admission = replace(task.admission, session=replace(part, is_a_turn=True))
+            await self.record(replace(task, admission=admission, owes_session=True))
+
     async def show(self, reader: Reader, session_id: str, source: str | None) -> str:
         async with self.turns.take(name_of(reader)):
             name, is_in_use = await self._allowed(reader, session_id, source)

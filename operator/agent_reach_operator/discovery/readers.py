@@ -11,6 +11,7 @@ Reader = Callable[[Source], Awaitable[Sequence[Skill]]]
 
 # Each has `async def read(source)`.
 _MODULES: dict[Protocol, str] = {
+    "A2A": "a2a",
     "MCP": "mcp",
 }
 

@@ -24,7 +24,10 @@ async def mesh(control_plane):
 def fuzz(operation, mode, url, known, statuses):
     """Made-up names would stop every request at 404, so half of them get real ones."""
 
-    @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
+    # The document does not describe A2A's bodies, so there only the path varies.
+    examples = 4 if operation.path.startswith("/a2a") else EXAMPLES
+
+    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
     @given(operation.as_strategy(generation_mode=mode), st.sampled_from(known["targets"]))
     def no_server_error(case, target):
         if target and isinstance(case.body, dict) and "target" in case.body:
@@ -52,6 +55,7 @@ async def test_schemathesis_finds_no_server_error(mesh):
         "name": agent.name,
         "id": agent.name,
         "file": "main.js",
+        "config_id": "absent",
     }
     schema = schemathesis.openapi.from_dict((await mesh.gateway.get("/openapi.json")).json)
     statuses = Counter()

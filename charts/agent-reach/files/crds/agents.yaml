@@ -69,12 +69,13 @@ spec:
               protocol:
                 default: Envelope
                 description: Envelope posts the whole envelope and takes receipts. HTTP posts the payload
-                  alone. With Pull, the agent claims its tasks. MCP calls a tool, and OpenAI asks for
-                  a chat completion.
+                  alone. With Pull, the agent claims its tasks. A2A sends a message, MCP calls a tool,
+                  and OpenAI asks for a chat completion.
                 enum:
                 - Envelope
                 - HTTP
                 - Pull
+                - A2A
                 - MCP
                 - OpenAI
                 type: string
@@ -269,6 +270,25 @@ spec:
                         *)$')
                 type: object
                 default: {}
+              a2A:
+                description: 'Settings for protocol: A2A.'
+                properties:
+                  cardPath:
+                    maxLength: 1024
+                    pattern: ^/[^\s#]*$
+                    type: string
+                    description: The path of the agent card on the endpoint's host, with any query. Unset,
+                      it is looked for at /.well-known/agent-card.json, below the endpoint and then at
+                      its origin.
+                  binding:
+                    enum:
+                    - JSONRPC
+                    - HTTP+JSON
+                    - GRPC
+                    type: string
+                    description: Which of the card's bindings to use. The default is the first that the
+                      gateway may call.
+                type: object
               openai:
                 description: With protocol OpenAI. A field of a capability entry replaces the Agent's.
                 properties:

@@ -73,6 +73,9 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: {{ $settings.port }}}
+            {{- with $settings.grpcPort }}
+            - {name: grpc, containerPort: {{ . }}}
+            {{- end }}
           {{- include "agent-reach.probes" (include "agent-reach.scheme" .) | nindent 10 }}
           lifecycle:
             {{- /* Nodes go on sending new connections until they hear that the pod is leaving. */}}

@@ -15,3 +15,9 @@ spec:
       appProtocol: {{ include "agent-reach.scheme" . }}
       port: {{ .Values.gateway.settings.port }}
       targetPort: http
+    {{- with .Values.gateway.settings.grpcPort }}
+    - name: grpc
+      appProtocol: {{ ternary "https" "kubernetes.io/h2c" (not (empty $.Values.gateway.tlsSecret)) }}
+      port: {{ . }}
+      targetPort: grpc
+    {{- end }}

@@ -1,0 +1,28 @@
+"""One A2A request, whichever binding it came by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from agent_reach_gateway.admission.identity import Caller
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.outbound.a2a import views
+from agent_reach_gateway.outbound.a2a.parts import Json
+from agent_reach_gateway.routing.registry import Contract
+from agent_reach_gateway.service.background import off_loop_if_large
+from agent_reach_gateway.service.gateway import Gateway
+
+
+@dataclass(frozen=True)
+class Call:
+    gateway: Gateway
+    caller: Caller
+    endpoint: str
+    contract: Contract | None
+    """None at the endpoint that routes by meaning."""
+    headers: Mapping[str, str]
+    """By their names in lower case."""
+
+    async def view(self, task: Task) -> Json:
+        return await off_loop_if_large(
+            len(task.result or ""), lambda: views.task(task, self.gateway.base_url)
+        )

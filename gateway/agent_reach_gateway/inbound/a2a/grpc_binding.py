@@ -1,0 +1,122 @@
+"""gRPC. One port serves every endpoint, which a request names as its `tenant`."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf.json_format import ParseDict
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]
+from yarl import URL
+
+from agent_reach import jsontext
+from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
+from agent_reach_gateway.inbound.a2a import cards, faults, operations
+from agent_reach_gateway.inbound.a2a.call import Call
+from agent_reach_gateway.inbound.access import require_role, token_in
+from agent_reach_gateway.inbound.connections import MAX_HEAD_BYTES
+from agent_reach_gateway.outbound.a2a.parts import Json
+from agent_reach_gateway.refusal import Refusal
+from agent_reach_gateway.service.background import off_loop_if_large
+from agent_reach_gateway.service.gateway import Gateway
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_LAST_CALLS_S = 1
+_READ_TIMEOUT_S = 30
+_MAX_STATUS_MESSAGE = 600  # It travels twice in the trailers, of which clients take 8 KiB.
+_OPTIONS = {
+    "grpc.max_receive_message_length": MAX_BODY_BYTES,
+    "grpc.max_metadata_size": MAX_HEAD_BYTES,
+    "grpc.absolute_max_metadata_size": MAX_HEAD_BYTES,
+    "grpc.keepalive_time_ms": 30_000,
+    "grpc.so_reuseport": 0,  # Or a port that is taken would be shared without a word.
+}
+
+
+@asynccontextmanager
+async def serving(gateway: Gateway) -> AsyncIterator[None]:
+    settings = gateway.settings
+    # Every method is declared as streaming both ways, which is the same on the wire. So nothing
+    # is read before the caller is known.
+    methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+        name: grpc.stream_stream_rpc_method_handler(partial(_serve, gateway, name))
+        for name in operations.OPERATIONS
+    }
+    server = grpc.aio.server(
+        handlers=[grpc.method_handlers_generic_handler(operations.SERVICE.full_name, methods)],
+        options=list(_OPTIONS.items()),
+        maximum_concurrent_rpcs=2 * settings.max_waits,
+    )
+    address = f"{URL.build(host=settings.host).host_subcomponent}:{settings.grpc_port}"
+    if settings.tls_cert and settings.tls_key:
+        pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+        server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+    else:
+        server.add_insecure_port(address)
+    await server.start()
+    try:
+        yield
+    finally:
+        await server.stop(_LAST_CALLS_S)
+
+
+async def _serve(gateway: Gateway, operation: str, _: object, context: Context) -> None:
+    async def write(result: Json) -> None:
+        text = jsontext.encode(result)
+        await context.write(await off_loop_if_large(len(text), lambda: _encoded(operation, text)))
+
+    try:
+        outcome = await _begin(gateway, operation, context)
+        if isinstance(outcome, operations.Stream):
+            async with aclosing(outcome.rest) as rest:
+                await write(outcome.first)
+                async for event in rest:
+                    await write(event)
+        else:
+            await write(
+                await outcome.result() if isinstance(outcome, operations.Later) else outcome
+            )
+    except grpc.aio.BaseError:
+        raise
+    except Exception as error:
+        await _abort(context, faults.fault_of(error))
+
+
+async def _begin(gateway: Gateway, operation: str, context: Context) -> operations.Outcome:
+    metadata: Any = context.invocation_metadata() or ()
+    headers = {name: value for name, value in metadata if isinstance(value, str)}
+    gateway.require_started()
+    caller = await gateway.identify(token_in(headers.get("authorization", "")))
+    require_role(caller, "caller")
+    try:
+        async with asyncio.timeout(_READ_TIMEOUT_S):
+            body = await context.read()
+        request: Any = operations.request_type(operation).FromString(body)
+    except (TimeoutError, DecodeError, TypeError):
+        message = f"No readable request of at most {MAX_BODY_BYTES // 2**20} MiB came in time."
+        raise Refusal("malformed_request", message) from None
+    with gateway.bodies.hold(caller.source, len(body)):
+        endpoint = request.tenant or cards.BY_MEANING
+        call = Call(gateway, caller, endpoint, cards.contract_at(gateway, endpoint), headers)
+        await off_loop_if_large(len(body), lambda: operations.check(call, request))
+        return await operations.OPERATIONS[operation](call, request)
+
+
+def _encoded(operation: str, text: bytes) -> bytes:
+    response = operations.response_type(operation)()
+    return ParseDict(json.loads(text), response, ignore_unknown_fields=True).SerializeToString()
+
+
+async def _abort(context: Context, fault: faults.Fault) -> NoReturn:
+    code, message = grpc.StatusCode[fault.grpc_status], fault.message[:_MAX_STATUS_MESSAGE]
+    status = status_pb2.Status(code=code.value[0], message=message)
+    facts = {name: fact[:256] for name, fact in fault.facts.items()}
+    status.details.add().Pack(
+        error_details_pb2.ErrorInfo(reason=fault.reason, domain=faults.DOMAIN, metadata=facts)
+    )
+    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))

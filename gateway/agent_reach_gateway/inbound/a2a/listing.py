@@ -1,0 +1,73 @@
+"""ListTasks."""
+
+from dataclasses import replace
+from datetime import UTC
+
+from a2a import types
+from a2a.utils import errors
+
+from agent_reach_gateway.inbound import models
+from agent_reach_gateway.inbound.a2a.call import Call
+from agent_reach_gateway.outbound.a2a import views
+from agent_reach_gateway.outbound.a2a.parts import Json
+from agent_reach_gateway.service.background import off_loop
+from agent_reach_gateway.service.desk import Page
+from agent_reach_gateway.store.interface import Query, position
+
+_PAGE_SIZE = 50
+_MAX_PAGE_SIZE = 100
+
+
+async def list_tasks(call: Call, request: types.ListTasksRequest) -> Json:
+    size = request.page_size if request.HasField("page_size") else _PAGE_SIZE
+    if not 1 <= size <= _MAX_PAGE_SIZE:
+        raise errors.InvalidParamsError(f"pageSize is from 1 to {_MAX_PAGE_SIZE}.")
+    total, _, cursor = request.page_token.partition(".")
+    if request.page_token and not (
+        cursor and total.isascii() and total.isdigit() and len(total) < 10
+    ):
+        raise errors.InvalidParamsError(
+            "pageToken is not one of ours. Pass nextPageToken as it is."
+        )
+    query = Query(
+        capability=call.contract.id if call.contract else None,
+        session_id=request.context_id or None,
+        before=models.read_cursor(cursor) if cursor else None,
+    )
+    queries = [query]
+    if request.status:
+        wanted = (
+            ours
+            for ours, name in views.STATES.items()
+            if getattr(types.TaskState, name) == request.status
+        )
+        queries = [replace(query, state=state) for state in wanted]
+    page = _merged(
+        [await call.gateway.desk.search(call.caller, each, size) for each in queries], size
+    )
+    tasks = sorted(page.tasks, key=views.changed_at, reverse=True)
+    if request.HasField("status_timestamp_after"):
+        since = request.status_timestamp_after.ToDatetime(UTC)
+        tasks = [task for task in tasks if views.changed_at(task) >= since]
+    found, base_url, whole = (
+        int(total or page.found),
+        call.gateway.base_url,
+        request.include_artifacts,
+    )
+    return {
+        "tasks": await off_loop(
+            lambda: [views.task(task, base_url, with_artifacts=whole) for task in tasks]
+        ),
+        "nextPageToken": f"{found}.{models.write_cursor(page.next)}" if page.next else "",
+        "pageSize": size,
+        "totalSize": found if page.next or cursor else len(tasks),
+    }
+
+
+def _merged(pages: list[Page], size: int) -> Page:
+    """An A2A state may be several of ours. The whole reaches back as far as its shortest part."""
+    end = max((page.next for page in pages if page.next), default=None)
+    tasks = [task for page in pages for task in page.tasks if end is None or position(task) >= end]
+    tasks.sort(key=position, reverse=True)
+    end = position(tasks[size - 1]) if len(tasks) > size else end
+    return Page(tasks[:size], end, sum(page.found for page in pages))

@@ -1,0 +1,82 @@
+"""What has come of telling others: the callback, the approvers' notification, and pushes."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from agent_reach.wire import CallbackState
+from agent_reach_gateway.lifecycle import events as on
+from agent_reach_gateway.lifecycle.ending import was_given_up
+from agent_reach_gateway.lifecycle.task import Callback, Subscription, Task
+
+MAX_SUBSCRIPTIONS = 4
+
+
+def _tried(
+    callback: Callback | None, event: on.CalledBack | on.CallbackFailed, now: datetime
+) -> Callback | None:
+    if callback is None or callback.state != "pending":
+        return callback
+    tries = callback.attempts + 1
+    if isinstance(event, on.CalledBack):
+        state: CallbackState = "delegated" if event.task_id else "delivered"
+        return Callback(state=state, attempts=tries, task_id=event.task_id)
+    if event.attempt != tries:
+        return callback
+    if event.retry_in is None:
+        return Callback(state="failed", attempts=tries, error=event.error)
+    return Callback(attempts=tries, error=event.error, not_before=now + event.retry_in)
+
+
+def callback_tried(task: Task, event: on.CalledBack | on.CallbackFailed, now: datetime) -> Task:
+    if (callback := _tried(task.callback, event, now)) is task.callback or callback is None:
+        return task
+    return replace(
+        task, callback=callback, dead_letter=task.dead_letter or callback.state == "failed"
+    )
+
+
+def notification_tried(task: Task, event: on.NotificationTried, now: datetime) -> Task:
+    if task.question is None or task.turn != event.turn:
+        return task
+    notification = _tried(task.question.notification, event.outcome, now)
+    return replace(task, question=replace(task.question, notification=notification))
+
+
+def replayed(task: Task) -> Task:
+    lost = task.callback is not None and task.callback.state == "failed"
+    if not (lost or task.lost_push):
+        return task
+    return replace(
+        task,
+        callback=Callback() if lost else task.callback,
+        subscriptions=tuple(
+            replace(each, callback=Callback()) if each.callback.state == "failed" else each
+            for each in task.subscriptions
+        ),
+        dead_letter=task.dead_letter and was_given_up(task),
+        owner=None,
+    )
+
+
+def subscribed(task: Task, new: Subscription) -> Task:
+    """One that comes after the end is still told of it, so that a client cannot be too late."""
+    others = unsubscribed(task, new.id).subscriptions
+    if new in task.subscriptions or len(others) >= MAX_SUBSCRIPTIONS:
+        return task
+    return replace(task, subscriptions=(*others, new), owner=None if task.settled else task.owner)
+
+
+def unsubscribed(task: Task, id: str) -> Task:
+    return replace(task, subscriptions=tuple(each for each in task.subscriptions if each.id != id))
+
+
+def push_tried(task: Task, event: on.PushTried, now: datetime) -> Task:
+    owed = dict(task.owed_pushes).get(event.subscription)
+    if event.stage != task.stage or (push := _tried(owed, event.outcome, now)) is None:
+        return task
+    subscriptions = tuple(
+        replace(each, stage=event.stage, callback=push) if each == event.subscription else each
+        for each in task.subscriptions
+    )
+    lost = task.final and push.state == "failed"
+    return replace(task, subscriptions=subscriptions, dead_letter=task.dead_letter or lost)

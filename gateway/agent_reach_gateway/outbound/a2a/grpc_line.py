@@ -1,0 +1,126 @@
+"""gRPC, for an agent whose card offers it."""
+
+import asyncio
+from collections.abc import Mapping
+
+import grpc
+from yarl import URL
+
+from agent_reach import jsontext
+from agent_reach.a2a_card import Interface
+from agent_reach_gateway.lifecycle.events import NotDelivered, OutcomeUnknown
+from agent_reach_gateway.outbound.a2a import dialects
+from agent_reach_gateway.outbound.a2a.dialects import Operation
+from agent_reach_gateway.outbound.a2a.line import (
+    Fault,
+    Listener,
+    NoSuchTask,
+    converted,
+    not_a2a,
+    refused,
+)
+from agent_reach_gateway.outbound.a2a.parts import Json
+from agent_reach_gateway.outbound.delivery import Address, Oversized
+from agent_reach_gateway.outbound.transport import MAX_RESPONSE_BYTES
+
+_CONNECT_TIMEOUT_S = 3.0
+_BEFORE_ANY_WORK = {
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.UNIMPLEMENTED,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+}
+
+
+class GrpcLine:
+    def __init__(
+        self, address: Address, hosts: list[str], interface: Interface, headers: Mapping[str, str]
+    ) -> None:
+        """`hosts` are dialled in place of the URL's, as they have passed the egress policy."""
+        url = URL(address.url)
+        self._interface = interface
+        self._metadata = tuple(
+            (name.lower(), value) for name, value in {**headers, **address.credential}.items()
+        )
+        options = {
+            "grpc.max_receive_message_length": MAX_RESPONSE_BYTES,
+            "grpc.enable_retries": 0,
+            "grpc.enable_http_proxy": 0,
+            "grpc.default_authority": address.server_name or url.host_port_subcomponent,
+            # Or one line's failures would have the next wait out their backoff.
+            "grpc.use_local_subchannel_pool": 1,
+        }
+        target = f"dns:///{url.host_subcomponent}:{url.port}"
+        if four := [host for host in hosts if ":" not in host]:
+            target = "ipv4:" + ",".join(f"{host}:{url.port}" for host in four)
+        elif hosts:
+            target = "ipv6:" + ",".join(f"[{host}]:{url.port}" for host in hosts)
+        if url.scheme == "https":
+            roots = address.ca_bundle.encode() if address.ca_bundle else None
+            trust = grpc.ssl_channel_credentials(roots)
+            self._channel = grpc.aio.secure_channel(target, trust, list(options.items()))
+        else:
+            self._channel = grpc.aio.insecure_channel(target, list(options.items()))
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+    async def call(self, operation: Operation, request: Json, listener: Listener) -> Fault | None:
+        legacy, tenant = self._interface.is_legacy, self._interface.tenant
+        if not await self._connects():
+            return NotDelivered("cannot connect by gRPC")
+        own = request | {"tenant": tenant} if tenant else request
+        body = await converted(
+            len(jsontext.encode(own)),
+            lambda: dialects.request_proto(operation, own, legacy=legacy).SerializeToString(),
+        )
+        name = "TaskSubscription" if legacy and operation == "SubscribeToTask" else operation
+        # On the wire, one response is a stream of one.
+        method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(
+            f"/{'' if legacy else 'lf.'}a2a.v1.A2AService/{name}"
+        )
+        call = method(body, metadata=self._metadata)
+        try:
+            async for response in call:
+                if (event := await self._read(operation, response)) is None:
+                    return not_a2a()
+                if await listener(event):
+                    break
+        except grpc.aio.AioRpcError as error:
+            return _fault(error.code(), error.details() or "")
+        finally:
+            call.cancel()
+        return None
+
+    async def _connects(self) -> bool:
+        """Once a call has begun, its error does not say whether anything was sent."""
+        try:
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+                while (state := self._channel.get_state(True)) != grpc.ChannelConnectivity.READY:
+                    if state == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+                        return False
+                    await self._channel.wait_for_state_change(state)
+        except TimeoutError:
+            return False
+        return True
+
+    async def _read(self, operation: Operation, response: bytes) -> Json | None:
+        legacy = self._interface.is_legacy
+        try:
+            return await converted(
+                len(response), lambda: dialects.event_from_proto(operation, response, legacy=legacy)
+            )
+        except Exception:  # The SDK and protobuf raise errors of many kinds for a wrong shape.
+            return None
+
+
+def _fault(code: grpc.StatusCode, text: str) -> Fault:
+    if code == grpc.StatusCode.NOT_FOUND:
+        return NoSuchTask()
+    if code in _BEFORE_ANY_WORK:
+        return refused(code.name, text)
+    # Our own side gives this code for a response that is too large, so it is no 429.
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {MAX_RESPONSE_BYTES}" in text:
+        return Oversized()
+    return OutcomeUnknown(f"it answered {code.name}", None, text)

@@ -1,0 +1,27 @@
+import asyncio
+
+import pytest
+
+from agent_reach_cli.local.children import free_port
+from support.a2a_clients import Clients
+from support.mesh import empty_mesh
+from support.secured import api_key
+
+FLAGS = ("--egress-allow", "127.0.0.1", "--semantic-model", "none", "--lease-duration", "3s")
+
+
+@pytest.fixture(scope="package")
+async def mesh(control_plane):
+    """With authentication on, and gRPC on both replicas."""
+    async with empty_mesh(control_plane, (*FLAGS, "--log-level", "debug")) as mesh:
+        mesh.admin_token = await api_key(mesh, "admin")
+        replicas = (mesh.add_replica("--grpc-port", free_port()) for _ in range(2))
+        await asyncio.gather(mesh.start_operator(), *replicas)
+        mesh.caller_token = await api_key(mesh, name="shop")
+        yield mesh
+
+
+@pytest.fixture
+async def clients(mesh):
+    async with Clients(mesh.gateway.url, mesh.caller_token) as clients:
+        yield clients
