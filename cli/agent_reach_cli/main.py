@@ -11,6 +11,7 @@ from agent_reach.kube.errors import KubeError
 from agent_reach_cli.doctor.command import doctor
 from agent_reach_cli.errors import CommandError
 from agent_reach_cli.key.command import app as key_commands
+from agent_reach_cli.sidecar.command import sidecar
 
 app = typer.Typer(
     help="Agent-Reach: the delivery layer between AI agents on Kubernetes.",
@@ -43,7 +44,7 @@ def _options(
 
 @app.command()
 def demo() -> None:
-    """Watch two sample agents work together on a local control plane."""
+    """Watch sample agents work together on a local control plane."""
     from agent_reach_cli.demo.program import run_demo
     from agent_reach_cli.local.interrupts import run_until_interrupted
 
@@ -169,6 +170,7 @@ def crds(
 
 
 app.command()(doctor)
+app.command()(sidecar)
 
 
 def main() -> None:

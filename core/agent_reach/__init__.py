@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
+    "Agent",
+    "AgentError",
     "AsyncClient",
     "AsyncHandle",
     "Client",
@@ -17,19 +19,22 @@ __all__ = [
     "ReachError",
     "Receipt",
     "Refused",
+    "Task",
     "TaskFailed",
     "Unreachable",
     "__version__",
 ]
 
 if TYPE_CHECKING:
+    from agent_reach.sdk.agent import Agent
     from agent_reach.sdk.blocking import Client, Handle
     from agent_reach.sdk.client import AsyncClient
-    from agent_reach.sdk.errors import ReachError, Refused, TaskFailed, Unreachable
+    from agent_reach.sdk.errors import AgentError, ReachError, Refused, TaskFailed, Unreachable
     from agent_reach.sdk.handle import AsyncHandle
     from agent_reach.sdk.models import Event, Receipt
+    from agent_reach.sdk.task import Task
 else:
-    _HOMES = ("models", "errors", "client", "blocking")
+    _HOMES = ("models", "errors", "client", "blocking", "task", "agent")
 
     def __getattr__(name):
         # The servers and the command line import this package too, and need none of the SDK.

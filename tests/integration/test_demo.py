@@ -10,14 +10,20 @@ from support.launcher import launch
 pytestmark = pytest.mark.usefixtures("control_plane")
 
 
-async def test_the_demo_refunds_by_the_policy_shows_both_tasks_and_cleans_up(tmp_path):
+async def test_the_demo_tells_its_stories_shows_the_tasks_and_cleans_up(tmp_path):
     # The settings of some other installation must not reach the demo's servers.
-    async with launch(tmp_path, "demo", env={"REACH_LOG_LEVEL": "not a level"}) as demo:
+    async with launch(
+        tmp_path, "demo", env={"REACH_LOG_LEVEL": "not a level", "REACH_GATEWAY": "none"}
+    ) as demo:
         assert await demo.exit_status() == 0
         assert '"refund": 96.0' in demo.output()
         assert "We refund 80% of the price." in demo.output()
         assert re.search(r"Succeeded +ticket\.resolve +ticket", demo.output())
         assert re.search(r"Succeeded +policy\.search +knowledge-base", demo.output())
+        assert demo.output().count("1042,899.90,user:lead") == 1
+        assert len(re.findall(r"Succeeded +payment\.refund", demo.output())) == 1
+        assert "+        return subtotal - discount" in demo.output()
+        assert re.findall(r"Of 15 orders, (\d+) fail", demo.output()) == ["9", "3"]
         assert demo.leftovers() == []
 
 

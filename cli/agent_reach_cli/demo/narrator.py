@@ -1,9 +1,10 @@
 """What the demo shows on the terminal."""
 
-import json
-
+import msgspec
 from rich.console import Console
 from rich.highlighter import JSONHighlighter
+
+from agent_reach import jsontext
 
 
 class Narrator:
@@ -23,5 +24,5 @@ class Narrator:
         self._console.print(text.rstrip(), soft_wrap=True)
 
     def json(self, value: object) -> None:
-        text = json.dumps(value, indent=2, ensure_ascii=False)
+        text = msgspec.json.format(jsontext.dumps(value), indent=2)
         self._console.print(JSONHighlighter()(text), soft_wrap=True)

@@ -1,16 +1,21 @@
 """Starts an installation and tells each story on it."""
 
-import aiohttp
+from contextlib import AsyncExitStack
+
 from rich.console import Console
 
+from agent_reach import ReachError
+from agent_reach_cli.demo.incident import story as incident
 from agent_reach_cli.demo.narrator import Narrator
+from agent_reach_cli.demo.payout import story as payout
 from agent_reach_cli.demo.refund import story as refund
 from agent_reach_cli.demo.stage import Stage
+from agent_reach_cli.errors import CommandError
 from agent_reach_cli.local.children import free_port
 from agent_reach_cli.local.installation import local_installation
 from agent_reach_cli.local.servers import environment_without_settings
 
-STORIES = (refund.tell,)
+STORIES = (refund, payout, incident)
 
 
 async def run_demo() -> None:
@@ -20,11 +25,24 @@ async def run_demo() -> None:
         local_installation(
             namespace="demo", port=free_port(), auth="none", env=environment_without_settings()
         ) as installation,
-        aiohttp.ClientSession(installation.url, timeout=aiohttp.ClientTimeout(total=45)) as session,
+        AsyncExitStack() as cleanup,
     ):
         narrator.say(f"The gateway is ready at {installation.url}.")
-        stage = Stage(installation, session, narrator)
-        for tell in STORIES:
-            await tell(stage)
+        try:
+            await _tell_all(Stage(installation, narrator, cleanup))
+        except ReachError as error:
+            raise CommandError(f"the demo failed: {error}") from error
     narrator.scene("Done")
     narrator.say("Everything is stopped and removed. To try your own agent, run: reach dev")
+
+
+async def _tell_all(stage: Stage) -> None:
+    stage.narrator.scene("Start the agents, which are written with the SDK and pull their work")
+    for story in STORIES:
+        for name, module in story.AGENTS.items():
+            await stage.start_agent(name, module)
+    for story in STORIES:
+        await story.tell(stage)
+    stage.narrator.scene("All of it is in Kubernetes")
+    for kind in ("agents", "capabilities", "tasks"):
+        await stage.kubectl("get", kind)

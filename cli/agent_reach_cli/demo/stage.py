@@ -1,21 +1,22 @@
-"""What a story can do: start agents, declare them, send tasks and run kubectl."""
+"""What a story can do: start agents, send tasks and run kubectl."""
 
 import asyncio
-import os
 import subprocess
-from contextlib import suppress
-from string import Template
-from typing import Any
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Unpack
 
-import aiohttp
-
-from agent_reach.wire import Receipt
+from agent_reach import AsyncClient, AsyncHandle, Receipt
+from agent_reach.sdk.client import Options
+from agent_reach.sdk.connection import Connection
+from agent_reach.sdk.discovery import Access
 from agent_reach_cli.demo.narrator import Narrator
 from agent_reach_cli.errors import CommandError
-from agent_reach_cli.local.children import LOOPBACK, Child, free_port, python_module
+from agent_reach_cli.local.children import Child, python_module
 from agent_reach_cli.local.installation import Installation
+from agent_reach_cli.local.servers import environment_without_settings
 
 _PATIENCE_S = 30
+_RETRY_S = 2
 _RECEIPT_HIGHLIGHTS = {
     *("task_id", "trace_id", "state", "capability", "agent"),
     *("result", "error", "effect", "children"),
@@ -29,30 +30,39 @@ def require(holds: object, otherwise: str) -> None:
 
 class Stage:
     def __init__(
-        self, installation: Installation, gateway: aiohttp.ClientSession, narrator: Narrator
+        self, installation: Installation, narrator: Narrator, cleanup: AsyncExitStack
     ) -> None:
         self.narrator = narrator
+        self.folder = installation.logs
+        self.ledger = self.folder / "ledger.csv"
         self._installation = installation
-        self._gateway = gateway
+        self._cleanup = cleanup
+        self._gateway = Connection(Access(installation.url, None))
+        self._agents: list[Child] = []
+        cleanup.push_async_callback(self._gateway.close)
+        # Before the gateway stops, so that they can take their leave of it.
+        cleanup.push_async_callback(self._stop_agents)
 
-    async def start_agent(self, name: str, module: str) -> str:
-        """Run a module that calls `agent_server.serve`, and give its URL."""
-        port = free_port()
+    async def start_agent(self, name: str, module: str) -> None:
+        settings = {
+            "REACH_GATEWAY": self._installation.url,
+            "REACH_DATABASE": str(self.folder / f"{name}.db"),
+            "LEDGER": str(self.ledger),
+        }
         child = await Child.start(
             f"the agent {name}",
             python_module(module),
-            log=self._installation.logs / f"agent-{name}.log",
-            env={**os.environ, "PORT": str(port), "GATEWAY_URL": self._installation.url},
+            log=self.folder / f"agent-{name}.log",
+            env=environment_without_settings() | settings,
         )
-        self._installation.processes.append(child)
-        url = f"http://{LOOPBACK}:{port}"
-        await child.wait_for_http(f"{url}/healthz")
-        self.narrator.say(f"The agent {name} is process {child.pid}, at {url}.")
-        return url
+        self._agents.append(child)
+        self.narrator.say(f"The agent {name} is process {child.pid}.")
 
-    async def apply(self, manifest: str, **values: str) -> None:
-        """`values` fill in the manifest's ${placeholders}."""
-        await self.kubectl("apply", "-f", "-", stdin=Template(manifest).safe_substitute(values))
+    def client(self, source: str) -> AsyncClient:
+        # With a token of its own, it shows none of the user's.
+        client = AsyncClient(self._installation.url, token="demo", source=source, patience=_RETRY_S)
+        self._cleanup.push_async_callback(client.close)
+        return client
 
     async def kubectl(self, *arguments: str, stdin: str = "") -> None:
         self.narrator.action(f"$ kubectl {' '.join(arguments)}")
@@ -78,27 +88,25 @@ class Stage:
                     await asyncio.sleep(0.1)
         require(not missing, f"{', '.join(sorted(missing))} did not become ready")
 
-    async def send(self, envelope: dict[str, Any]) -> Receipt:
-        """Show the request and the heart of its receipt."""
-        path = f"/v1/tasks?wait={_PATIENCE_S}"
-        self.narrator.action(f"POST {path}")
-        self.narrator.json(envelope)
-        answer = await self._call("POST", path, envelope)
-        self.narrator.action("The receipt, in short")
-        self.narrator.json({k: v for k, v in answer.items() if k in _RECEIPT_HIGHLIGHTS and v})
-        return Receipt.model_validate(answer)
+    async def submit(
+        self, client: AsyncClient, target: str, payload: Any, **options: Unpack[Options]
+    ) -> AsyncHandle:
+        self.narrator.action(f"Submit to {target}")
+        self.narrator.json({"payload": payload, **options})
+        handle = await client.submit(target, payload, **options)
+        self.narrator.say(f"It is task {handle.id}.")
+        return handle
 
-    async def receipt(self, task_id: str) -> Receipt:
-        return Receipt.model_validate(await self._call("GET", f"/v1/tasks/{task_id}"))
+    def show(self, receipt: Receipt) -> None:
+        self.narrator.action("The receipt, in short")
+        self.narrator.json({k: v for k, v in receipt if k in _RECEIPT_HIGHLIGHTS and v})
 
     async def _ready_agents(self) -> set[str]:
-        agents = await self._call("GET", "/v1/agents")
+        for child in self._agents:
+            if child.returncode is not None:
+                raise CommandError(f"the demo failed: {child.death()}")
+        agents = await self._gateway.json("GET", "/v1/agents", patience=_RETRY_S)
         return {agent["name"] for agent in agents["items"] if agent["ready"]}
 
-    async def _call(self, method: str, path: str, body: object = None) -> Any:
-        try:
-            async with self._gateway.request(method, path, json=body) as response:
-                require(response.ok, f"{method} {path} was refused: {await response.text()}")
-                return await response.json()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise CommandError(f"the demo failed: the gateway did not answer ({error})") from error
+    async def _stop_agents(self) -> None:
+        await asyncio.gather(*(child.stop(_RETRY_S) for child in self._agents))

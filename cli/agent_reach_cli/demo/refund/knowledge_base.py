@@ -1,14 +1,23 @@
-"""A plain HTTP agent. It knows nothing of Agent-Reach: it gets a payload and returns a result."""
+"""An agent that searches the refund policy."""
 
 import math
 import re
 from importlib.resources import files
 from typing import Any
 
-from agent_reach_cli.demo.agent_server import serve
+from pydantic import BaseModel, Field
+
+from agent_reach import Agent
+
+agent = Agent("knowledge-base")
 
 # Such words say nothing about the subject, yet in so short a text they can be rare.
 _FILLER = re.compile("an?|and|are|be|can|i[fnst]?|my|not|o[fr]|our|the|then|to|us|we|with|your?s?")
+
+
+class Question(BaseModel):
+    question: str = Field(max_length=2000)
+    limit: int = Field(3, ge=1, le=10)
 
 
 def read_sections(markdown: str) -> dict[str, str]:
@@ -42,9 +51,11 @@ def _terms(text: str) -> set[str]:
 POLICY = read_sections((files(__package__) / "policy.md").read_text(encoding="utf-8"))
 
 
-async def handle(payload: dict[str, Any]) -> dict[str, Any]:
-    return {"passages": search(POLICY, payload["question"], payload.get("limit", 3))}
+@agent.capability("policy.search", repeatable=True)
+def find_passages(asked: Question) -> dict[str, list[dict[str, Any]]]:
+    """Find the passages of the refund policy that bear on a question"""
+    return {"passages": search(POLICY, asked.question, asked.limit)}
 
 
 if __name__ == "__main__":
-    serve(handle)
+    agent.run()

@@ -1,12 +1,20 @@
-"""An Envelope agent. It asks for the policy through the gateway, and decides from the answer."""
+"""An agent that asks for the policy through the gateway, and decides from the answer."""
 
-import os
 import re
 from typing import Any
 
-import aiohttp
+from pydantic import BaseModel, Field
 
-from agent_reach_cli.demo.agent_server import serve
+from agent_reach import Agent, AsyncClient
+
+agent = Agent("ticket")
+reach = AsyncClient()
+
+
+class Ticket(BaseModel):
+    message: str = Field(max_length=2000)
+    price: float = Field(ge=0)
+    days_since_delivery: int = Field(ge=0)
 
 
 def decide(ticket: dict[str, Any], passages: list[dict[str, Any]]) -> dict[str, Any]:
@@ -28,24 +36,13 @@ def decide(ticket: dict[str, Any], passages: list[dict[str, Any]]) -> dict[str, 
     return {"decision": decision, "refund": refund, "reason": reason, "section": section}
 
 
-async def handle(envelope: dict[str, Any]) -> dict[str, Any]:
-    ticket = envelope["payload"]
-    question = {
-        "source": "agent:ticket",
-        "target": "router://capability/policy.search",
-        "payload": {"question": ticket["message"], "limit": 1},
-        # The question inherits this task's trace, deadline and cancellation.
-        "parent_id": envelope["task_id"],
-        # If this task is delivered again, the question is not asked again.
-        "idempotency_key": f"{envelope['task_id']}/policy",
-    }
-    url = f"{os.environ['GATEWAY_URL']}/v1/tasks?wait=20"
-    async with aiohttp.request("POST", url, json=question) as response:
-        receipt = await response.json()
-    if receipt.get("state") != "succeeded":
-        return {"state": "failed", "error": f"the knowledge base gave no answer: {receipt}"}
-    return {"state": "succeeded", "result": decide(ticket, receipt["result"]["passages"])}
+@agent.capability("ticket.resolve", repeatable=True)
+async def resolve(ticket: Ticket) -> dict[str, Any]:
+    """Decide a customer's request for a refund"""
+    # The question inherits this task's trace, deadline and cancellation.
+    found = await reach.call("policy.search", {"question": ticket.message, "limit": 1})
+    return decide(ticket.model_dump(), found["passages"])
 
 
 if __name__ == "__main__":
-    serve(handle)
+    agent.run()

@@ -1,0 +1,1 @@
+"""A log analyser hands its finding to a code fixer, by a follow-up and a shared session."""

@@ -1,0 +1,1 @@
+"""A refund waits for approval, is sent twice, and is paid once."""

@@ -1,0 +1,1 @@
+"""`reach sidecar`: a pull worker whose handler is a plain HTTP service."""

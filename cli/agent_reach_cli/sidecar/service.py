@@ -1,0 +1,128 @@
+"""The service behind the sidecar. It is called as an agent of the HTTP protocol would be."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import httpx2
+
+from agent_reach import Agent, AgentError, ReachError, Task, jsontext, logs
+from agent_reach_cli.errors import CommandError
+from agent_reach_gateway.tracing import outgoing_headers
+
+_MAX_RESPONSE_BYTES = 8 * 2**20  # The most that a gateway takes.
+_PROBE_EVERY_S = 0.5
+_QUOTED = 500
+
+log = logging.getLogger("agent_reach")
+
+
+class Service:
+    def __init__(self, url: str) -> None:
+        advice = f"--upstream is http(s)://HOST[:PORT][/PATH], and not {url!r}"
+        try:
+            self.url = httpx2.URL(url.strip())
+        except httpx2.InvalidURL:
+            raise ValueError(advice) from None
+        self._port = self.url.port or {"http": 80, "https": 443}.get(self.url.scheme, 0)
+        if self.url.scheme not in ("http", "https") or not self.url.host or self._port > 65535:
+            raise ValueError(advice)
+        # A kept connection that the service has just closed would look like a lost answer.
+        limits = httpx2.Limits(max_keepalive_connections=0)
+        self._http = httpx2.AsyncClient(
+            transport=httpx2.AsyncHTTPTransport(limits=limits),
+            timeout=httpx2.Timeout(None, connect=5),  # The task's deadline cancels the handler.
+        )
+
+    def handler(self, path: str) -> Callable[[Any, Task], Awaitable[Any]]:
+        if path and not re.fullmatch(r"/(?!/)\S*", path):
+            raise ValueError(f"a capability's path is such as /refund, and not {path!r}")
+        url = self.url.join(path) if path else self.url
+
+        async def forward(payload: Any, task: Task) -> Any:
+            return _result(*await self._post(url, payload, task))
+
+        return forward
+
+    async def until(self, *, listening: bool) -> None:
+        while await self._listens() != listening:  # noqa: ASYNC110
+            await asyncio.sleep(_PROBE_EVERY_S)
+
+    async def _listens(self) -> bool | None:
+        try:
+            _, writer = await asyncio.wait_for(
+                asyncio.open_connection(self.url.host, self._port), 2
+            )
+        except TimeoutError:
+            return None  # It may only be busy.
+        except OSError:
+            return False
+        writer.close()
+        return True
+
+    async def _post(
+        self, url: httpx2.URL, payload: Any, task: Task
+    ) -> tuple[httpx2.Response, bytes]:
+        headers = {
+            "Content-Type": "application/json",
+            "Idempotency-Key": task.key,
+            **outgoing_headers(task.trace_id, task.id),
+        }
+        body = bytearray()
+        try:
+            async with self._http.stream(
+                "POST", url, content=jsontext.encode(payload), headers=headers
+            ) as response:
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > _MAX_RESPONSE_BYTES:
+                        message = "The service's answer is over 8 MiB."
+                        raise AgentError("result_too_large", message, effect="unknown")
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise AgentError("resource_busy", f"The service took no connection: {error}") from error
+        except httpx2.RequestError as error:
+            message = f"The service gave no whole answer ({type(error).__name__})."
+            raise AgentError("outcome_unknown", message, effect="unknown") from error
+        return response, bytes(body)
+
+
+def _result(response: httpx2.Response, body: bytes) -> Any:
+    status = response.status_code
+    if not response.is_success:
+        said = body[:_QUOTED].decode(errors="replace").strip() or response.reason_phrase
+        if status == 429 or (status == 503 and "Retry-After" in response.headers):
+            raise AgentError("resource_busy", said)
+        raise AgentError(f"http_{status}", said, effect="unknown" if status >= 500 else "none")
+    try:
+        text = body.decode(response.charset_encoding or "utf-8").removeprefix("\ufeff")
+        try:
+            # Many servers label JSON as plain text, so the body is tried whatever its type.
+            return jsontext.loads(text.strip() or "null")
+        except jsontext.InvalidJson:
+            if "json" in response.headers.get("Content-Type", "").lower():
+                raise
+            return text
+    except (ValueError, LookupError) as error:
+        message = f"The service's answer is not what its Content-Type says: {error}"
+        raise AgentError("output_invalid", message, effect="applied") from error
+
+
+async def front(agent: Agent, service: Service) -> None:
+    """The agent is in the routes for just as long as the service listens."""
+    logs.configure("info")
+    log.setLevel(logging.INFO)
+    while True:
+        log.info("Waiting for a service at %s", service.url.netloc.decode())
+        await service.until(listening=True)
+        working = asyncio.create_task(agent.work())
+        gone = asyncio.create_task(service.until(listening=False))
+        try:
+            await asyncio.wait([working, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            working.cancel()
+            await asyncio.wait([working])
+        if not working.cancelled() and (error := working.exception()):
+            raise CommandError(str(error)) if isinstance(error, ReachError) else error

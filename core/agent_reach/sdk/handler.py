@@ -1,0 +1,120 @@
+"""A decorated function: its contract, and the answer that comes of calling it."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+import typing
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from agent_reach import jsontext, wire
+from agent_reach.resources.capability import CapabilitySpec
+from agent_reach.sdk import values
+from agent_reach.sdk.connection import log
+from agent_reach.sdk.errors import AgentError
+from agent_reach.sdk.repeats import Answer, failure
+from agent_reach.sdk.reporter import sendable
+from agent_reach.sdk.task import Paused, Task
+
+_MAX_MESSAGE = 2000
+
+
+async def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """A plain function gets a daemon thread, so that one that hangs cannot keep the process."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except (SystemExit, StopIteration) as error:  # Neither may be raised in an event loop.
+            future.set_exception(RuntimeError(f"it raised {error!r}"))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    result = await asyncio.wrap_future(future)
+    return await result if inspect.isawaitable(result) else result
+
+
+class Handler:
+    def __init__(
+        self, function: Callable[..., Any], contract: Mapping[str, Any], *, repeatable: bool
+    ) -> None:
+        parameters = list(inspect.signature(function).parameters)
+        generates = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        hints = typing.get_type_hints(function, include_extras=True)
+        others = [hints.get(name, Task) for name in parameters[1:]]
+        if generates or not parameters or others not in ([], [Task]):
+            raise TypeError(
+                f"{function.__name__} must take (payload) or (payload, task: Task), and return "
+                "its result"
+            )
+        self.repeatable = repeatable
+        self.interruptible = inspect.iscoroutinefunction(function)
+        self._function = function
+        self._takes_task = bool(others)
+        self._input: TypeAdapter[Any] = TypeAdapter(hints.get(parameters[0], Any))
+        self._output: TypeAdapter[Any] = TypeAdapter(hints.get("return", Any))
+        derived = {
+            "description": inspect.getdoc(function),
+            "input_schema": values.schema_of(self._input, "validation"),
+            "output_schema": values.schema_of(self._output, "serialization"),
+        }
+        given = {name: each for name, each in {**derived, **contract}.items() if each is not None}
+        self.spec = CapabilitySpec.model_validate(given, extra="forbid")
+
+    async def answer(self, payload: Any, task: Task) -> Answer:
+        answer = task._completed(await self._outcome(payload, task))
+        try:
+            # What is stored must be something that the gateway will take.
+            wire.Answer.model_validate(answer)
+            jsontext.encode(answer)
+        except (ValueError, TypeError, RecursionError) as error:
+            return _invalid_output(error)
+        return answer
+
+    async def _outcome(self, payload: Any, task: Task) -> Answer:
+        try:
+            argument = values.from_json(payload, self._input)
+        except ValueError as error:
+            return failure("input_invalid", f"The payload does not fit: {values.faults(error)}")
+        except Exception as error:
+            log.exception("A validator failed on the payload of %s", task.id)
+            return failure("input_invalid", _described(error))
+        try:
+            result = await call(self._function, argument, *[task] * self._takes_task)
+        except (Exception, Paused, BaseExceptionGroup) as error:
+            return _after(error, task)
+        try:
+            checked = self._output.validate_python(result, by_name=True)
+            return {"state": "succeeded", "result": values.to_json(checked, self._output)}
+        except Exception as error:
+            return _invalid_output(error)
+
+
+def _after(error: BaseException, task: Task) -> Answer:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, Paused):
+        return error.question
+    if isinstance(error, AgentError):
+        return failure(error.code, sendable(str(error.message)[:_MAX_MESSAGE]), error.effect)
+    log.error("The handler failed on %s", task.id, exc_info=error)
+    return failure("handler_failed", _described(error), "unknown")
+
+
+def _described(error: BaseException) -> str:
+    return sendable(f"{type(error).__name__}: {error}"[:_MAX_MESSAGE])
+
+
+def _invalid_output(error: Exception) -> Answer:
+    cause = values.faults(error) if isinstance(error, ValueError) else _described(error)
+    message = f"The handler has run, but what it gave cannot be sent: {cause}"
+    return failure("output_invalid", sendable(message[:_MAX_MESSAGE]), "applied")

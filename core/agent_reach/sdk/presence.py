@@ -1,0 +1,154 @@
+"""One instance's standing with the gateway: its registration, heartbeats and claims."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from agent_reach.sdk.connection import Connection, log, may_pass, step
+from agent_reach.sdk.delivery import Delivery
+from agent_reach.sdk.errors import ReachError, Refused
+from agent_reach.sdk.runner import Runner
+
+_CLAIM_WAIT_S = 20
+_PAUSE_S = 0.5
+_PATIENCE_S = 5
+_LEAVING_S = 3
+
+
+class Presence:
+    """`registration` gives what to register just now, or None if the Agent has to be declared."""
+
+    def __init__(
+        self, agent: str, connection: Connection, registration: Callable[[], dict[str, Any] | None]
+    ) -> None:
+        self._agent = agent
+        self._connection = connection
+        self._registration = registration
+        self._registered: dict[str, Any] | None = None
+        self._path = f"/v1/agents/{step(agent)}"
+        self._instance = f"{socket.gethostname()[:40]}-{os.getpid()}-{secrets.token_hex(2)}"
+        self._ttl_s = 30.0
+        self._complaint = ""
+        self._is_probed = False  # An Agent that is declared with an endpoint takes no heartbeats.
+
+    async def join(self) -> None:
+        """Waits for a gateway, and for an Agent that has to be declared. Raises other refusals."""
+        while True:
+            try:
+                await self._introduce()
+                log.info("%s has joined %s", self._agent, self._connection.access.url)
+                return
+            except ReachError as error:
+                if not (may_pass(error) or error.code == "agent_not_found"):
+                    raise
+                await self._endure(error)
+
+    async def stay(self) -> None:
+        while not self._is_probed:
+            await asyncio.sleep(self._ttl_s / 3)
+            try:
+                await self._renew()
+            except ReachError as error:
+                self._complain(error)
+
+    async def leave(self) -> None:
+        if self._is_probed:
+            return
+        with suppress(ReachError, TimeoutError):
+            async with asyncio.timeout(_LEAVING_S):
+                await self._post("heartbeat", leaving=True)
+
+    async def pull(self, runner: Runner) -> None:
+        """Claims for as long as it is not cancelled."""
+        while True:
+            await runner.until_free()
+            claim_id = secrets.token_hex(16)
+            try:
+                await self._claim_stubbornly(runner, claim_id)
+            except asyncio.CancelledError:
+                # The gateway may have been handing us a task just then.
+                with suppress(ReachError, TimeoutError):
+                    async with asyncio.timeout(_LEAVING_S):
+                        await self._claim(runner, claim_id, 0)
+                raise
+
+    async def _claim_stubbornly(self, runner: Runner, claim_id: str) -> None:
+        """With one id, so that a task whose answer was lost is given again."""
+        while True:
+            try:
+                return await self._claim(runner, claim_id, _CLAIM_WAIT_S)
+            except ReachError as error:
+                if error.code == "agent_not_found":
+                    with suppress(ReachError):
+                        await self._introduce()
+                await self._endure(error)
+
+    async def _claim(self, runner: Runner, claim_id: str, wait: float) -> None:
+        envelope = await self._post("claim", wait, claim_id=claim_id)
+        self._complaint = ""
+        if envelope:
+            runner.start(Delivery.model_validate(envelope))
+
+    async def _renew(self) -> None:
+        if self._registration() == self._registered:
+            try:
+                await self._beat()
+                return
+            except Refused as refusal:
+                if refusal.code != "agent_not_found":
+                    raise
+        await self._introduce()
+
+    async def _introduce(self) -> None:
+        registration = self._registration()
+        try:
+            await (self._register(registration) if registration else self._beat())
+        except Refused as refusal:
+            if not (registration and await self._is_declared(refusal)):
+                raise
+            self._is_probed = "url" in registration
+            if not self._is_probed:
+                await self._beat()
+        self._registered = registration
+
+    async def _is_declared(self, refusal: Refused) -> bool:
+        """A declared Agent's own credential need not be one that may register."""
+        if refusal.code == "forbidden":
+            with suppress(Refused):
+                entry = await self._connection.json("GET", self._path, patience=_PATIENCE_S)
+                return not entry["registered"]
+        return refusal.code == "agent_declared"
+
+    async def _register(self, registration: dict[str, Any]) -> None:
+        body = {"instance": self._instance, **registration}
+        answer = await self._connection.json("PUT", self._path, body, patience=_PATIENCE_S)
+        self._ttl_s = answer["ttl_ms"] / 1000
+
+    async def _beat(self) -> None:
+        self._ttl_s = (await self._post("heartbeat"))["ttl_ms"] / 1000
+
+    async def _post(self, action: str, wait: float = 0, **body: object) -> Any:
+        return await self._connection.json(
+            "POST",
+            f"{self._path}/{action}",
+            {"instance": self._instance, **body},
+            params={"wait": wait} if wait else None,
+            patience=min(_PATIENCE_S, self._ttl_s / 3),
+        )
+
+    async def _endure(self, error: ReachError) -> None:
+        self._complain(error)
+        await asyncio.sleep(_PAUSE_S)
+
+    def _complain(self, error: ReachError) -> None:
+        if error.code == "agent_not_found" and self._registration() is None:
+            message = "it has rules that only a manifest can set. Apply agent.manifests()."
+        else:
+            message = str(error)
+        if self._complaint != error.code:
+            log.warning("%s is waiting: %s", self._agent, message)
+        self._complaint = error.code

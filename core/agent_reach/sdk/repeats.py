@@ -1,0 +1,151 @@
+"""What to do with a delivery, given what is on record for its key. Pure.
+
+There is one record for each agent, capability and key. It spans turns and replays, so that once
+a handler has succeeded nothing makes it run again.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agent_reach.sdk.delivery import Resume
+from agent_reach.wire import Effect, WireModel
+
+Answer = dict[str, Any]
+"""As it is sent to the gateway."""
+
+QUESTIONS = ("awaiting_approval", "input_required")
+
+
+def failure(code: str, message: str, effect: Effect = "none") -> Answer:
+    return {"state": "failed", "error": {"code": code, "message": message}, "effect": effect}
+
+
+def busy(message: str) -> Answer:
+    """Nothing was done, and the gateway tries again."""
+    return failure("resource_busy", message)
+
+
+_INTERRUPTED = failure(
+    "interrupted",
+    "An earlier run of the handler left no answer, and may have acted. Find out whether it did, "
+    "then replay with force or discard. If a second run does no harm, set repeatable=True.",
+    "unknown",
+)
+_ELSEWHERE = failure(
+    "interrupted",
+    "An earlier attempt may have acted, and this instance's SQLite file knows nothing of it. Find "
+    "out whether it did, then replay with force or discard. Give all instances one PostgreSQL "
+    "database, or set repeatable=True if a second run does no harm.",
+    "unknown",
+)
+_CONFLICT = failure(
+    "idempotency_conflict", "The agent has had this key with another payload. Use a new key."
+)
+
+
+class Reply(WireModel):
+    """A question of the handler's, and what a person said to it."""
+
+    state: str
+    summary: str
+    resume: Resume
+
+
+class Record(WireModel):
+    """This is stored: tests/unit/stored has a sample of each format."""
+
+    format: Literal[1] = 1
+    task_id: str
+    """The task that ran the handler, or the last one that was told of its doubtful end."""
+    turn: int
+    payload_digest: str
+    replies: tuple[Reply, ...] = ()
+    answer: Answer | None = None
+    """None while the handler runs, and after it has died."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrival:
+    task_id: str
+    turn: int
+    payload_digest: str
+    resume: Resume | None = None
+    replay_of: str | None = None
+    repeatable: bool = False
+    unseen_attempt: bool = False
+    """An attempt of this turn has an unknown outcome, and its record may be somewhere else."""
+
+
+@dataclass(frozen=True)
+class Run:
+    record: Record
+    """To be stored first."""
+
+
+@dataclass(frozen=True)
+class Tell:
+    answer: Answer | None
+    """None for a delivery that has been overtaken."""
+    record: Record | None = None
+    """To be stored first."""
+
+
+def decide(record: Record | None, arrival: Arrival) -> Run | Tell:
+    """For a key that no live handler holds."""
+    if record is None:
+        return _run(arrival, ())
+    if record.task_id == arrival.task_id:
+        return _for_the_same_task(record, arrival)
+    return _for_a_later_task(record, arrival)
+
+
+def _for_the_same_task(record: Record, arrival: Arrival) -> Run | Tell:
+    answer = record.answer
+    if arrival.turn < record.turn:
+        return Tell(None)
+    if answer is None:
+        if arrival.repeatable:
+            return _run(arrival, record.replies)
+        return Tell(_INTERRUPTED, record.model_copy(update={"answer": _INTERRUPTED}))
+    if answer["state"] in QUESTIONS and arrival.turn > record.turn:
+        # After a gap, the person was answering a question that we have no record of.
+        if arrival.resume is None or arrival.turn > record.turn + 1:
+            return _run(arrival, record.replies)
+        reply = Reply(state=answer["state"], summary=answer["summary"], resume=arrival.resume)
+        return _run(arrival, (*record.replies, reply))
+    return _run(arrival, record.replies) if _is_busy(answer) else Tell(answer)
+
+
+def _for_a_later_task(record: Record, arrival: Arrival) -> Run | Tell:
+    """A replay, or the caller's own repeat after the gateway's window. People are asked anew."""
+    answer = record.answer or _INTERRUPTED
+    alike = record.payload_digest == arrival.payload_digest
+    if answer["state"] == "succeeded":
+        if alike:
+            return Tell(answer)
+        return _run(arrival, ()) if arrival.repeatable else Tell(_CONFLICT)
+    # The gateway replays a task that may have acted only when a person forces it to.
+    forced = arrival.replay_of == record.task_id
+    if answer["state"] in QUESTIONS or answer["effect"] == "none" or arrival.repeatable or forced:
+        return _run(arrival, ())
+    if not alike:
+        return Tell(_CONFLICT)
+    told = {"task_id": arrival.task_id, "turn": arrival.turn, "answer": answer}
+    return Tell(answer, record.model_copy(update=told))
+
+
+def _run(arrival: Arrival, replies: tuple[Reply, ...]) -> Run | Tell:
+    record = Record(
+        task_id=arrival.task_id,
+        turn=arrival.turn,
+        payload_digest=arrival.payload_digest,
+        replies=replies,
+    )
+    if arrival.unseen_attempt and not arrival.repeatable:
+        return Tell(_ELSEWHERE, record.model_copy(update={"answer": _ELSEWHERE}))
+    return Run(record)
+
+
+def _is_busy(answer: Answer) -> bool:
+    failed = answer["state"] == "failed" and answer["effect"] == "none"
+    return bool(failed and answer["error"]["code"] == "resource_busy")

@@ -1,0 +1,116 @@
+"""What one attempt tells the gateway, and what it hears back."""
+
+import asyncio
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from agent_reach.sdk.connection import Connection, log, step
+from agent_reach.sdk.delivery import Delivery
+from agent_reach.sdk.errors import ReachError, Refused
+from agent_reach.sdk.repeats import Answer
+
+# A pull worker hears of a cancellation only in the answer to a report.
+_REPORT_EVERY_S = 2.0
+_GATHER_S = 0.05
+# In characters, each of which may take 4 of the gateway's 64 KiB.
+_PIECE = 16 * 2**10
+_MAX_UNSENT = 2**20
+_MAX_PROGRESS = 500
+_PATIENCE_S = 30
+_ANSWER_PATIENCE_S = 3600
+
+
+class Reporter:
+    def __init__(self, connection: Connection, delivery: Delivery) -> None:
+        self.over = asyncio.Event()
+        """Nobody wants the work any more."""
+        self._connection = connection
+        self._delivery = delivery
+        self._loop = asyncio.get_running_loop()
+        self._news = asyncio.Event()
+        self._lock = threading.Lock()
+        self._output: deque[str] = deque()
+        self._unsent = 0
+        self._progress: str | None = None
+        self._ending = False
+
+    def note(self, *, output: str = "", progress: str | None = None) -> None:
+        """From any thread. Output that the gateway cannot take fast enough is dropped."""
+        with self._lock:
+            known = bool(self._output or self._progress)
+            self._progress = sendable(progress[:_MAX_PROGRESS]) if progress else self._progress
+            if output and self._unsent < _MAX_UNSENT:
+                self._output.append(sendable(output[:_MAX_UNSENT]))
+                self._unsent += len(self._output[-1])
+        if not known:
+            with suppress(RuntimeError):  # The process is leaving, and the loop has closed.
+                self._loop.call_soon_threadsafe(self._news.set)
+
+    async def keep_alive(self) -> None:
+        """Until `wind_up` has been called and all that was noted is sent."""
+        limit_ms = self._delivery.attempt_timeout_ms
+        every_s = min(limit_ms / 3000, _REPORT_EVERY_S) if limit_ms else _REPORT_EVERY_S
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), every_s)
+            self._news.clear()
+            news = self._take()
+            if self._ending and not news:
+                return
+            try:
+                # Once only, or output could be shown twice.
+                await self._send({"state": "running", **news}, patience=0)
+            except ReachError:
+                if self._ending:
+                    return
+            if self._ending or self._output:
+                self._news.set()
+            elif news:
+                await asyncio.sleep(_GATHER_S)
+
+    def wind_up(self) -> None:
+        self._ending = True
+        self._news.set()
+
+    async def receipt(self) -> dict[str, Any]:
+        return await self._send({"state": "running"}, _PATIENCE_S)
+
+    async def answer(self, answer: Answer) -> None:
+        try:
+            await self._send(answer, _ANSWER_PATIENCE_S)
+        except ReachError as error:
+            log.warning("The answer to %s was not taken: %s", self._delivery.task_id, error)
+
+    def _take(self) -> dict[str, str]:
+        with self._lock:
+            text = "".join(self._output)
+            self._output = deque(filter(None, [text[_PIECE:]]))
+            self._unsent = max(len(text) - _PIECE, 0)
+            news, self._progress = {"output": text[:_PIECE], "progress": self._progress}, None
+        return {kind: text for kind, text in news.items() if text}
+
+    async def _send(self, answer: Answer, patience: float) -> dict[str, Any]:
+        try:
+            # Not to `receipt_url`, which a worker outside the cluster may be unable to reach.
+            receipt: dict[str, Any] = await self._connection.json(
+                "POST",
+                f"/v1/tasks/{step(self._delivery.task_id)}/receipts",
+                answer,
+                token=self._delivery.receipt_token,
+                patience=patience,
+            )
+        except Refused as refusal:
+            if refusal.code == "task_not_found":
+                self.over.set()
+            raise
+        # An attempt that was given up goes on: its answer is still taken, and comes soonest.
+        if receipt["final"] or receipt["state"] == "compensating":
+            self.over.set()
+        return receipt
+
+
+def sendable(text: str) -> str:
+    """A model's stream can end within a surrogate pair."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,175 @@
+"""Sees deliveries through, however they came: the record, the handler, the record, the answer."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from agent_reach.sdk import repeats
+from agent_reach.sdk.connection import Connection, log
+from agent_reach.sdk.delivery import Delivery, Scope, current, digest
+from agent_reach.sdk.errors import ReachError
+from agent_reach.sdk.handler import Handler
+from agent_reach.sdk.records import Key, Records
+from agent_reach.sdk.repeats import Answer, Arrival, Record, Run, Tell
+from agent_reach.sdk.reporter import Reporter
+from agent_reach.sdk.task import Task
+
+_LOOK_AGAIN_S = 0.2
+_LAST_OUTPUT_S = 5
+_CANCELLED = repeats.failure("cancelled", "The handler was cancelled midway.", "unknown")
+
+
+class Runner:
+    def __init__(
+        self,
+        agent: str,
+        connection: Connection,
+        records: Records,
+        handler_for: Callable[[Delivery], Handler | None],
+        concurrency: int,
+    ) -> None:
+        self._agent = agent
+        self._connection = connection
+        self._records = records
+        self._handler_for = handler_for
+        self._concurrency = concurrency
+        self._slots = asyncio.Semaphore(concurrency)
+        self._jobs: dict[tuple[str, int], tuple[asyncio.Task[None], Reporter]] = {}
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def start(self, delivery: Delivery) -> None:
+        attempt = delivery.task_id, delivery.attempt
+        if attempt not in self._jobs:
+            reporter = Reporter(self._connection, delivery)
+            job = asyncio.create_task(self._see_through(delivery, reporter))
+            self._jobs[attempt] = job, reporter
+            job.add_done_callback(lambda _: self._jobs.pop(attempt))
+
+    def cancel(self, task_id: str) -> None:
+        for (held, _), (_, reporter) in self._jobs.items():
+            if held == task_id:
+                reporter.over.set()
+
+    async def until_free(self) -> None:
+        while len(jobs := self._running()) >= self._concurrency:
+            await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
+
+    async def drain(self, seconds: float) -> None:
+        """What has not ended by then is left as if the process had died."""
+        try:
+            if jobs := self._running():
+                await asyncio.wait(jobs, timeout=seconds)
+        finally:
+            for job in self._running():
+                job.cancel()
+
+    def _running(self) -> list[asyncio.Task[None]]:
+        return [job for job, _ in self._jobs.values() if not job.done()]
+
+    async def _see_through(self, delivery: Delivery, reporter: Reporter) -> None:
+        alive = asyncio.create_task(reporter.keep_alive())
+        try:
+            async with self._slots:
+                answer = await self._answer(delivery, reporter)
+            reporter.wind_up()
+            await asyncio.wait([alive], timeout=_LAST_OUTPUT_S)
+            if answer:
+                log.info("%s %s: %s", delivery.capability, delivery.task_id, answer["state"])
+                await reporter.answer(answer)
+        except Exception:
+            log.exception("%s was left without an answer", delivery.task_id)
+        finally:
+            alive.cancel()
+
+    async def _answer(self, delivery: Delivery, reporter: Reporter) -> Answer | None:
+        if (handler := self._handler_for(delivery)) is None:
+            # During a rollout, another instance may have one.
+            return repeats.busy(f"This instance has no handler for {delivery.capability}.")
+        key = Key(self._agent, delivery.capability, delivery.idempotency_key)
+        holder = secrets.token_hex(16)
+        try:
+            verdict = await self._take(key, holder, delivery, reporter, handler)
+        except ReachError as error:
+            if reporter.over.is_set():
+                return None
+            log.error("%s was not started: %s", delivery.task_id, error)
+            return repeats.busy(f"The handler was not started: {error.code}. See the agent's log.")
+        if isinstance(verdict, Tell):
+            return verdict.answer
+        holding = asyncio.create_task(self._hold(key, holder))
+        try:
+            answer = await self._run(handler, delivery, reporter, verdict.record)
+        finally:
+            holding.cancel()
+        try:
+            await self._records.finish(
+                key, verdict.record.model_copy(update={"answer": answer}), holder
+            )
+        except ReachError as error:
+            log.error("A repeat of %s will count as interrupted: %s", delivery.task_id, error)
+        return answer
+
+    async def _take(
+        self, key: Key, holder: str, delivery: Delivery, reporter: Reporter, handler: Handler
+    ) -> Run | Tell:
+        """Waits while another run holds the key."""
+        arrival = Arrival(
+            task_id=delivery.task_id,
+            turn=delivery.turn,
+            payload_digest=digest(delivery.payload),
+            resume=delivery.resume,
+            repeatable=handler.repeatable,
+        )
+        await self._records.sweep()
+        while not reporter.over.is_set():
+            row = await self._records.get(key)
+            if row and row.held:
+                if row.holder == holder:
+                    return Run(row.record)  # Our write was made, and its reply was lost.
+                await asyncio.sleep(_LOOK_AGAIN_S)
+                continue
+            if row or delivery.attempt > 1:
+                arrival = await self._with_history(arrival, reporter)
+                if reporter.over.is_set():
+                    break
+            verdict = repeats.decide(row.record if row else None, arrival)
+            # A run that was taken for dead stays the holder, so that it can still store its answer.
+            next_holder = row.holder if row and isinstance(verdict, Tell) else holder
+            record = verdict.record
+            if record is None or await self._records.put(key, record, next_holder, over=row):
+                return verdict
+        return Tell(repeats.failure("cancelled", "The task ended before the handler started."))
+
+    async def _with_history(self, arrival: Arrival, reporter: Reporter) -> Arrival:
+        receipt = await reporter.receipt()
+        lost = (self._agent, arrival.turn, "outcome_unknown")
+        any_lost = any((a["agent"], a["turn"], a["outcome"]) == lost for a in receipt["attempts"])
+        unseen = any_lost and not self._records.shared
+        return replace(arrival, replay_of=receipt["replay_of"], unseen_attempt=unseen)
+
+    async def _hold(self, key: Key, holder: str) -> None:
+        while True:
+            await asyncio.sleep(self._records.hold_s / 4)
+            with suppress(ReachError):
+                await self._records.renew(key, holder)
+
+    async def _run(
+        self, handler: Handler, delivery: Delivery, reporter: Reporter, record: Record
+    ) -> Answer:
+        task = Task(delivery, reporter, record.replies)
+        current.set(Scope(self._agent, self._connection, delivery))
+        running = asyncio.create_task(handler.answer(delivery.payload, task))
+        ended = asyncio.create_task(reporter.over.wait())
+        try:
+            await asyncio.wait([running, ended], return_when=asyncio.FIRST_COMPLETED)
+            if handler.interruptible:
+                running.cancel()
+            await asyncio.wait([running])
+            return task._completed(_CANCELLED) if running.cancelled() else running.result()
+        finally:
+            running.cancel()
+            ended.cancel()

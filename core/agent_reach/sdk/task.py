@@ -1,0 +1,111 @@
+"""A task, as its handler sees it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from agent_reach.sdk import values
+from agent_reach.sdk.delivery import Delivery, Resume
+from agent_reach.sdk.repeats import Answer, Reply
+from agent_reach.sdk.reporter import Reporter
+from agent_reach.wire import MAX_FOLLOW_UPS, Effect, NextRoute, Usage
+
+
+class Paused(BaseException):
+    """Leaves a handler until a person has answered. `except Exception` must not stop that."""
+
+    def __init__(self, question: Answer) -> None:
+        self.question = question
+
+
+class Task:
+    """A handler's second argument. No method blocks, so they suit async and plain handlers."""
+
+    def __init__(self, delivery: Delivery, reporter: Reporter, replies: Iterable[Reply]) -> None:
+        self.id = delivery.task_id
+        self.key = delivery.idempotency_key
+        """The same on every attempt, turn and replay. Pass it to services that take such keys."""
+        self.capability = delivery.capability
+        self.source = delivery.source
+        self.query = delivery.query
+        self.attempt = delivery.attempt
+        self.turn = delivery.turn
+        self.trace_id = delivery.trace_id
+        self.session_id = delivery.session_id
+        self.context_pointer = delivery.context_pointer
+        self.attachments = delivery.attachments or []
+        self._delivery = delivery
+        self._reporter = reporter
+        self._replies = list(replies)
+        self._usage: Usage | None = None
+        self._follow_ups: list[dict[str, Any]] = []
+
+    @property
+    def time_left(self) -> float:
+        """In seconds. It does not know of the time that a child has waited for a person."""
+        return self._delivery.time_left
+
+    @property
+    def cancelled(self) -> bool:
+        """The task has ended without us. An async handler is also cancelled the asyncio way."""
+        return self._reporter.over.is_set()
+
+    def progress(self, message: str) -> None:
+        """Tells those who stream the task how far it is."""
+        self._reporter.note(progress=message)
+
+    def output(self, text: str) -> None:
+        """Adds to the text that they see. It is not stored, and is no part of the result."""
+        self._reporter.note(output=text)
+
+    def add_usage(self, *, input_tokens: int = 0, output_tokens: int = 0) -> None:
+        more = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+        self._usage = Usage.total([self._usage, more])
+
+    def follow_up(
+        self,
+        capability: str,
+        payload: Any = None,
+        *,
+        context_pointer: str | None = None,
+        attachments: Sequence[str] = (),
+    ) -> None:
+        """Proposes a task that starts if this one succeeds. It must be among `next_routes`."""
+        if len(self._follow_ups) == MAX_FOLLOW_UPS:
+            raise ValueError(f"a task has at most {MAX_FOLLOW_UPS} follow-ups")
+        route = NextRoute(
+            capability=capability,
+            payload={} if payload is None else values.to_json(payload),
+            context_pointer=context_pointer,
+            attachments=list(attachments) or None,
+        )
+        self._follow_ups.append({name: each for name, each in route if each is not None})
+
+    def require_approval(
+        self, summary: str, *, link: str | None = None, effect: Effect = "none"
+    ) -> str:
+        """Gives the approver's name, once a person has approved of these very words.
+
+        Until then it leaves the handler, which is run again from its start after the approval.
+        `effect` says whether the handler has acted so far.
+        """
+        return self._ask("awaiting_approval", summary, link, effect).by
+
+    def require_input(
+        self, summary: str, *, link: str | None = None, effect: Effect = "none"
+    ) -> Any:
+        """The same for a question whose answer is a JSON value."""
+        return self._ask("input_required", summary, link, effect).input
+
+    def _ask(self, state: str, summary: str, link: str | None, effect: Effect) -> Resume:
+        for reply in self._replies:
+            if (reply.state, reply.summary) == (state, summary):
+                self._replies.remove(reply)
+                return reply.resume
+        raise Paused({"state": state, "summary": summary, "link": link, "effect": effect})
+
+    def _completed(self, answer: Answer) -> Answer:
+        if self._usage:
+            answer = answer | {"usage": self._usage.model_dump()}
+        if self._follow_ups and answer["state"] == "succeeded":
+            answer = answer | {"next_routes": self._follow_ups}
+        return answer

@@ -1,0 +1,1 @@
+../../cli/agent_reach_cli/demo/payout/payments.py
