@@ -12,14 +12,18 @@ from agent_reach_cli.doctor.command import doctor
 from agent_reach_cli.errors import CommandError
 from agent_reach_cli.key.command import app as key_commands
 from agent_reach_cli.sidecar.command import sidecar
+from agent_reach_cli.options import LOCAL, Gateway, Output, Token
+from agent_reach_cli.reading import read
+from agent_reach_cli.registry import agents, capabilities
+from agent_reach_cli.tasks.commands import app as task_commands
 
 app = typer.Typer(
     help="Agent-Reach: the delivery layer between AI agents on Kubernetes.",
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(task_commands)
 app.add_typer(key_commands, name="key")
 
 # A server's flags come from its settings class, so they are parsed once that is imported.
@@ -125,13 +129,9 @@ def route(
     ] = None,
     encoding: Annotated[str, typer.Option(help="The encoding of that file.")] = "utf-8",
     tag: Annotated[list[str] | None, typer.Option(help="A tag that the agent must have.")] = None,
-    gateway: Annotated[
-        str, typer.Option(envvar="REACH_GATEWAY", metavar="URL", help="The gateway's address.")
-    ] = "http://127.0.0.1:8080",
-    token: Annotated[
-        str | None, typer.Option(envvar="REACH_TOKEN", help="An API key or a Kubernetes token.")
-    ] = None,
-    output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",
+    gateway: Gateway = LOCAL,
+    token: Token = None,
+    output: Output = "table",
 ) -> None:
     """Show where a request would go and why, sending nothing. Exits with 1 if it is not routed."""
     import asyncio
@@ -171,10 +171,15 @@ def crds(
 
 app.command()(doctor)
 app.command()(sidecar)
+app.command()(agents)
+app.command()(capabilities)
+app.command()(read)
 
 
 def main() -> None:
     try:
         app(prog_name="reach")
     except (CommandError, KubeError) as error:
-        sys.exit(f"Error: {error}")
+        from agent_reach_cli.terminal import inert
+
+        sys.exit(f"Error: {inert(str(error))}")

@@ -22,6 +22,7 @@ from agent_reach_gateway.routing.semantic.terms import SemanticOptions
 from e2e.cluster import AGENTS, CALLERS, NAMESPACE, RELEASE
 from e2e.workloads import agent, resource
 from support import processes
+from support.cli import Reach, until_said
 from support.helm import CHART
 from support.polling import eventually
 
@@ -90,6 +91,44 @@ async def test_the_notes_lead_to_a_first_call(cluster):
     script = f"trap 'kill $(jobs -p)' EXIT\n{commands.replace('YOUR_SERVICE', 'counter')}"
     output = await cluster.run("bash", "-ec", script.replace('"hello"', '"text"'))
     assert '"result":{"words":1}' in output
+
+
+async def test_with_just_a_kubeconfig_people_reach_the_gateway_as_themselves(cluster, tmp_path):
+    await declare(cluster, "reviewed", "pair", approval={"required": True})
+    await cluster.kubectl("create", "serviceaccount", "lead")
+    config = json.loads(await cluster.kubectl("config", "view", "--minify", "--flatten", "-ojson"))
+    config["users"][0]["user"] = {
+        "token": (await cluster.kubectl("create", "token", "lead")).strip()
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    me = (await cluster.kubectl("auth", "whoami", "-ojsonpath={.status.userInfo.username}")).strip()
+    admin = Reach(f"kube://{NAMESPACE}", KUBECONFIG=cluster.env["KUBECONFIG"])
+    lead = Reach(f"kube://{NAMESPACE}", KUBECONFIG=str(tmp_path / "config"))
+    (tmp_path / "bill").write_text(bill := "0123456789" * 50_000)
+
+    flags = "--attach", tmp_path / "bill", "--no-wait", "-ojson"
+    sent = await admin.process("send", "reviewed", *flags)
+    assert (sent.status, f"as {me}." in sent.err) == (0, True), sent.err
+    task_id = sent.json["task_id"]
+    assert sent.json["source"] == f"user:{me}"
+    assert "someone else must decide" in (await admin.process("approve", task_id)).err
+    assert "agent-reach-login" in (await lead.process("approve", task_id)).err
+
+    for role in ("agent-reach-login", "agent-reach-approver"):
+        binding = f"--role={role}", f"--serviceaccount={NAMESPACE}:lead"
+        await cluster.kubectl("create", "rolebinding", f"lead-{role}", *binding)
+    pointer = (await lead.process("task", task_id)).line_with("Documents").split()[1]
+    assert (await lead.process("read", pointer)).out == bill
+    async with admin.running("task", task_id, "--wait", "-ojson") as waiting:
+        await until_said(waiting, "awaiting_approval")
+        old = await cluster.pods("gateway")
+        await cluster.kubectl("rollout", "restart", "deployment/agent-reach-gateway")
+        await until_replaced(cluster, old)
+        assert (await lead.process("approve", task_id)).status == 0
+        out, err = await waiting.communicate()
+    print(err.decode())
+    assert waiting.returncode == 0
+    assert json.loads(out)["decisions"][0]["by"] == f"serviceaccount:{NAMESPACE}/lead"
 
 
 @pytest.mark.parametrize("balancing", ["Service", "Endpoints"])
@@ -272,6 +311,8 @@ async def test_with_a_tls_secret_the_gateway_serves_https(cluster, tmp_path):
     await cluster.kubectl("create", "secret", "tls", "serving", *files)
     await cluster.release("upgrade", gateway={"tlsSecret": "serving"})
     assert "https://agent-reach-gateway" in await cluster.helm("get", "hooks", RELEASE)
+    reach = Reach(f"kube://{NAMESPACE}", KUBECONFIG=cluster.env["KUBECONFIG"])
+    assert (listed := await reach.process("agents")).status == 0, listed.err
     assert "Phase:          Succeeded" in await cluster.helm("test", RELEASE)
 
 

@@ -1,5 +1,6 @@
 """Requests to the API server. Objects are plain JSON values."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -10,10 +11,11 @@ import aiohttp
 import msgspec
 
 from agent_reach import __version__
+from agent_reach.kube import forward
 from agent_reach.kube.credentials import Access, load_access
 from agent_reach.kube.decoding import decode
 from agent_reach.kube.errors import NotFound, Unavailable, Uncertain, error_for
-from agent_reach.kube.kinds import Kind
+from agent_reach.kube.kinds import POD, SERVICE_ACCOUNT, Kind
 
 Object = dict[str, Any]
 Query = Mapping[str, str | int | None]
@@ -58,6 +60,10 @@ class Kube:
         self._access = access
         self._kubeconfig = kubeconfig
         self._loaded_at = time.monotonic()
+
+    @property
+    def host(self) -> str:
+        return str(self._access.configuration.host).rstrip("/")
 
     async def get(
         self, kind: Kind, name: str, *, namespace: str | None = None, metadata_only: bool = False
@@ -187,6 +193,41 @@ class Kube:
                     if event["type"] == "ERROR":
                         raise error_for(event["object"]["code"], event["object"]["message"])
                     yield event["type"], event["object"]
+
+    async def request_token(self, account: str, audiences: Sequence[str], seconds: int) -> str:
+        body = {
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenRequest",
+            "spec": {"audiences": audiences, "expirationSeconds": seconds},
+        }
+        path = f"{self._path(SERVICE_ACCOUNT, name=account)}/token"
+        return str((await self._call("POST", path, body=body))["status"]["token"])
+
+    @asynccontextmanager
+    async def port_forward(
+        self, pod: str, port: int
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """One connection to a port of a pod, for `forward.relay`."""
+        access = self._access
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT_S):
+                socket = await self._session.ws_connect(
+                    f"{self.host}{self._path(POD, name=pod)}/portforward?ports={port}",
+                    protocols=[forward.PROTOCOL],
+                    headers=await access.headers(),
+                    ssl=access.tls,
+                    server_hostname=access.configuration.tls_server_name,
+                    proxy=access.configuration.proxy,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                )
+        except aiohttp.WSServerHandshakeError as error:
+            message = f"a port-forward to the pod {pod} got status {error.status}"
+            raise error_for(error.status, message) from error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            reason = str(error) or "timed out"
+            raise Unavailable(f"no port-forward to the pod {pod}: {reason}") from error
+        async with socket:
+            yield socket
 
     def _path(self, kind: Kind, namespace: str | None = None, name: str | None = None) -> str:
         path = kind.path(namespace or self.namespace)

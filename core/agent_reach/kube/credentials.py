@@ -34,7 +34,7 @@ async def load_access(kubeconfig: str | None) -> Access:
                 kubeconfig, client_configuration=configuration, persist_config=False
             )
     # The loader raises TypeError on a file that is empty, or is YAML but no mapping.
-    except (config.ConfigException, OSError, yaml.YAMLError, TypeError) as error:
+    except (config.ConfigException, OSError, yaml.YAMLError, TypeError, UnicodeError) as error:
         raise KubeError(
             f"found no usable Kubernetes credentials ({error}); set KUBECONFIG, or run in a pod"
         ) from error

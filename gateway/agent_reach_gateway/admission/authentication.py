@@ -5,6 +5,7 @@ import hashlib
 
 from cachetools import TTLCache
 
+from agent_reach import login
 from agent_reach.keys import Role, api_key_id
 from agent_reach.kube import kinds
 from agent_reach.kube.client import Kube, Object
@@ -88,7 +89,8 @@ class Authenticator:
         # An authenticator that knows nothing of audiences accepts the token and lists none of ours.
         if not status.get("authenticated") or self._audience not in status.get("audiences", ()):
             return None
-        user = status["user"]
+        if not (user := login.person_behind(status["user"], token, self._kube.namespace)):
+            return None
         granted = await asyncio.gather(*(self._may_use(user, role) for role in _BOUND_ROLES))
         roles = frozenset(role for role, yes in zip(_BOUND_ROLES, granted, strict=True) if yes)
         match user["username"].split(":"):
@@ -96,7 +98,7 @@ class Authenticator:
                 return Caller(f"serviceaccount:{namespace}/{name}", roles)
         return Caller(f"user:{user['username']}", roles)
 
-    async def _may_use(self, user: Object, role: Role) -> bool:
+    async def _may_use(self, user: login.User, role: Role) -> bool:
         spec: Object = {
             "user": user["username"],
             **{name: user[name] for name in ("uid", "groups", "extra") if name in user},

@@ -1,0 +1,1 @@
+"""The commands that send tasks, show them and act on them."""

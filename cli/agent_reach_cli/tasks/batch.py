@@ -1,0 +1,110 @@
+"""Replays or discards tasks, chosen by id or as dead letters by filter."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agent_reach_cli import terminal
+from agent_reach_cli.errors import CommandError, Refused
+from agent_reach_cli.gateway_client import GatewayClient, Json, Query
+from agent_reach_cli.tasks import calls, views
+
+MAX_TASKS = 10_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    action: Literal["replay", "discard"]
+    ids: list[str]
+    filters: Query
+    everything: bool
+    dry_run: bool
+    force: bool = False
+    callback_only: bool = False
+
+    def __post_init__(self) -> None:
+        if [bool(self.ids), any(self.filters.values()), self.everything].count(True) != 1:
+            raise CommandError("give one of: task ids, filters such as --agent NAME, or --all")
+
+    async def run(self, client: GatewayClient, as_json: bool) -> None:
+        """One refusal does not stop the rest. Raises CommandError afterwards."""
+        # All are chosen first, or a replay that fails at once would be replayed in its turn.
+        chosen, more = await self._choose(client)
+        done: list[Json] = []
+        try:
+            for receipt in chosen:
+                done.append(await self._deal_with(client, receipt))
+                if len(done) % 100 == 0 and not self.dry_run:
+                    terminal.note(f"{len(done)} of {len(chosen)}")
+        finally:
+            self._report(chosen, done, as_json)
+        if more:
+            terminal.note(f"Those were the newest {MAX_TASKS:,}, and there are more.")
+        if refused := sum(bool(each["refusal"]) for each in done):
+            verb = "would be" if self.dry_run else "were"
+            raise CommandError(f"{refused} of {len(done)} {verb} refused")
+
+    async def _choose(self, client: GatewayClient) -> tuple[list[Json], bool]:
+        if self.ids:
+            return [await calls.get(client, id) for id in dict.fromkeys(self.ids)], False
+        found, more = await calls.search(client, {**self.filters, "dead_letter": "true"}, MAX_TASKS)
+        if self.callback_only:
+            found = [each for each in found if views.callback_failed(each)]
+        return found[::-1], more
+
+    async def _deal_with(self, client: GatewayClient, receipt: Json) -> Json:
+        task_id = receipt["task_id"]
+        outcome = {"task_id": task_id, "replayed_as": None, "refusal": None}
+        options = {"force": self.force, "callback_only": self.callback_only}
+        try:
+            if self.callback_only and not views.callback_failed(receipt):
+                raise Refused("state_conflict", "The task has no failed callback to send again.")
+            if self.dry_run:
+                self._foresee(receipt)
+            elif self.action == "discard":
+                await calls.act(client, task_id, "discard", {})
+            else:
+                again = await calls.act(client, task_id, "replay", options)
+                outcome["replayed_as"] = None if self.callback_only else again["task_id"]
+        except Refused as refused:
+            if refused.code in ("unauthenticated", "forbidden"):
+                raise
+            outcome["refusal"] = {"code": refused.code, "detail": refused.detail}
+        return outcome
+
+    def _foresee(self, receipt: Json) -> None:
+        """The refusals that a receipt gives away."""
+        if not receipt["final"]:
+            raise Refused("state_conflict", f"The task is still {receipt['state']}.")
+        runs_again = self.action == "replay" and not (self.callback_only or receipt["replayed_as"])
+        if runs_again and receipt["effect"] != "none" and not self.force:
+            raise Refused("force_required", f"Its effect is {receipt['effect']}; add --force.")
+
+    def _report(self, chosen: list[Json], done: list[Json], as_json: bool) -> None:
+        if as_json:
+            terminal.show_json({"items": done})
+        elif not chosen:
+            terminal.note("No dead letters match.")
+        elif done:
+            terminal.show_table(
+                ("TASK", "CAPABILITY", "AGENT", "NOTE", "OUTCOME"),
+                (
+                    (
+                        *(task[name] for name in ("task_id", "capability", "agent")),
+                        views.remark(task),
+                        self._worded(outcome),
+                    )
+                    for task, outcome in zip(chosen, done, strict=False)
+                ),
+            )
+            refusals = (each["refusal"] for each in done if each["refusal"])
+            for line in dict.fromkeys(f"{each['code']}: {each['detail']}" for each in refusals):
+                terminal.note(line)
+
+    def _worded(self, outcome: Json) -> str:
+        if outcome["refusal"]:
+            words = f"refused: {outcome['refusal']['code']}"
+        elif outcome["replayed_as"]:
+            words = f"replayed as {outcome['replayed_as']}"
+        else:
+            words = "queued to call back" if self.callback_only else f"{self.action}ed"
+        return f"would be {words}" if self.dry_run else words

@@ -1,0 +1,84 @@
+"""From flags to an envelope, and from that to exactly one task."""
+
+import asyncio
+import mimetypes
+import os
+import shlex
+import stat
+import sys
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from agent_reach.durations import parse_duration
+from agent_reach_cli import values
+from agent_reach_cli.errors import CommandError, Unanswered
+from agent_reach_cli.gateway_client import GatewayClient, Json
+from agent_reach_cli.tasks.waiting import until_final
+from agent_reach_cli.terminal import note
+
+# A task that ends this soon needs one request, and shows no progress.
+_QUICK_S = 1
+
+
+def as_target(text: str) -> str:
+    return text if "://" in text else f"router://capability/{text}"
+
+
+def as_milliseconds(duration: str) -> int:
+    try:
+        return round(parse_duration(duration).total_seconds() * 1000)
+    except ValueError as error:
+        raise CommandError(f"--timeout {error}") from error
+
+
+def refuse_unread_pipe() -> None:
+    """`cat order.json | reach send X` must not send {}. Reading unasked would hang a script."""
+    with suppress(OSError, AttributeError):
+        status = os.fstat(sys.stdin.fileno())
+        if stat.S_ISFIFO(status.st_mode) or stat.S_ISREG(status.st_mode):
+            raise CommandError("give `-f -` to read the payload from standard input, or give '{}'")
+
+
+def envelope_of(flags: Mapping[str, object], payload: Json, others: str | None) -> Json:
+    fields = {name: value for name, value in flags.items() if value is not None} | payload
+    rest = values.from_argument(others, "--envelope") if others else {}
+    if not isinstance(rest, dict):
+        raise CommandError("""--envelope must be an object, such as '{"priority": 5}'""")
+    if twice := sorted(fields.keys() & rest.keys()):
+        raise CommandError(f"{twice[0]} is given twice; take it out of --envelope")
+    envelope = fields | rest
+    if envelope.get("idempotency_key") is None:
+        envelope["idempotency_key"] = f"reach-{uuid.uuid4().hex}"
+    return envelope
+
+
+async def send(client: GatewayClient, envelope: Json, files: list[Path], wait: bool) -> Json:
+    if files:
+        named = envelope.get("attachments") or []
+        if not isinstance(named, list):
+            raise CommandError("attachments in --envelope must be a list of pointers")
+        stored = [await _store(client, file, envelope.get("source")) for file in files]
+        envelope = envelope | {"attachments": [*named, *stored]}
+    key = shlex.quote(str(envelope["idempotency_key"]))
+    advice = f"The task may exist. Repeat the command with --key {key}, which cannot run it twice."
+    try:
+        query = {"wait": _QUICK_S if wait else 0}
+        receipt: Json = await client.call("POST", "/v1/tasks", envelope, query=query)
+    except (Unanswered, asyncio.CancelledError):
+        note(advice)
+        raise
+    return await until_final(client, receipt) if wait else receipt
+
+
+async def _store(client: GatewayClient, file: Path, source: object) -> str:
+    media_type, compression = mimetypes.guess_type(file)
+    document = await client.call(
+        "POST",
+        "/v1/contexts",
+        file,
+        query={"source": source if isinstance(source, str) else None},
+        content_type=media_type if media_type and not compression else "application/octet-stream",
+    )
+    return str(document["pointer"])
