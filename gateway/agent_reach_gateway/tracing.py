@@ -8,10 +8,9 @@ import re
 import secrets
 from typing import NamedTuple
 
+from agent_reach.wire import BAGGAGE_KEY
 from agent_reach_gateway import otlp
 from agent_reach_gateway.lifecycle.task import Attempt, Task
-
-BAGGAGE_KEY = "agentreach.parent"
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-((?!0{16})[0-9a-f]{16})-([0-9a-f]{2})"

@@ -14,8 +14,10 @@ from support.helm import CHART
 from support.mesh import OPEN, QUICK_RETRY, Client, empty_mesh
 from support.polling import eventually
 from support.processes import run
+from support.programs import Programs
 
 CALLER_SPAN = "00f067aa0ba902b7"
+RELAY_AGENT = Path(__file__).parents[1] / "support/relay_agent.py"
 USAGE = {"input_tokens": 310, "output_tokens": 12}
 
 
@@ -47,6 +49,36 @@ async def named(collector, trace_id, name):
     return await eventually(
         lambda: [each for each in collector.trace(trace_id) if each.name == name]
     )
+
+
+async def test_a_chain_of_three_agents_with_a_retry_is_one_connected_trace(
+    otel, collector, tmp_path
+):
+    (mesh, env), (trace_id, headers) = otel, traced()
+    chain = {"a": {"NEXT": "b"}, "b": {"NEXT": "c", "BUSY_ONCE": "1"}, "c": {}}
+    async with Programs(tmp_path, mesh.gateway.url) as programs:
+        for name, part in chain.items():
+            await programs.python(RELAY_AGENT, OTEL_SERVICE_NAME=name, **env, **part)
+        for name in chain:
+            await mesh.until_routed(name)
+
+        receipt = await mesh.gateway.send("router://capability/a", headers=headers)
+
+        assert receipt["result"] == ["a", "b", "c"]
+        expected = [
+            CALLER_SPAN,
+            *("task a", "invoke_agent a", "handle a", "think"),
+            *("task b", "invoke_agent b", "handle b", "think"),
+            *("task c", "invoke_agent c", "handle c"),
+        ]
+        (last,) = await named(collector, trace_id, "handle c")
+        await eventually(lambda: collector.ancestry(last) == expected)
+
+    tries = await named(collector, trace_id, "invoke_agent b")
+    assert [each.attributes.get("error.type") for each in tries] == ["not_delivered", None]
+    spans = collector.trace(trace_id)
+    assert {collector.ancestry(span)[0] for span in spans} == {CALLER_SPAN}
+    assert {span.service for span in spans} == {"agent-reach-gateway", *chain}
 
 
 async def test_a_trace_that_the_caller_does_not_sample_is_passed_on_and_not_recorded(

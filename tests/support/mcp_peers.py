@@ -27,7 +27,7 @@ _NO_TELEMETRY = {
 
 @asynccontextmanager
 async def running(program, *arguments):
-    """Gives the HOST:PORT of a program in `programs`."""
+    """Gives the HOST:PORT of a program in `peers`."""
     port = free_port()
 
     async def listens():
@@ -36,7 +36,7 @@ async def running(program, *arguments):
             return True
         return False
 
-    script = Path(__file__).parent / "programs" / f"{program}.py"
+    script = Path(__file__).parent / "peers" / f"{program}.py"
     with tempfile.TemporaryDirectory() as folder:
         child = await Child.start(
             program,

@@ -9,8 +9,9 @@ from typing import Any
 import httpx2
 
 from agent_reach import Agent, AgentError, ReachError, Task, jsontext, logs
+from agent_reach.sdk import spans
+from agent_reach.wire import BAGGAGE_KEY
 from agent_reach_cli.errors import CommandError
-from agent_reach_gateway.tracing import outgoing_headers
 
 _MAX_RESPONSE_BYTES = 8 * 2**20  # The most that a gateway takes.
 _PROBE_EVERY_S = 0.5
@@ -68,7 +69,8 @@ class Service:
         headers = {
             "Content-Type": "application/json",
             "Idempotency-Key": task.key,
-            **outgoing_headers(task.trace_id, task.id),
+            "baggage": f"{BAGGAGE_KEY}={task.id}",
+            **spans.headers(),
         }
         body = bytearray()
         try:

@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from agent_reach.sdk import values
+from agent_reach.sdk import spans, values
 from agent_reach.sdk.connection import Connection, step
 from agent_reach.sdk.delivery import Scope, current
 from agent_reach.sdk.discovery import discover
@@ -226,7 +226,12 @@ class AsyncClient:
         body = {name: each for name, each in body.items() if each is not None or name == "payload"}
         try:
             answer = await self._connection.json(
-                "POST", "/v1/tasks", body, params={"wait": wait}, patience=self._patience
+                "POST",
+                "/v1/tasks",
+                body,
+                params={"wait": wait},
+                headers=spans.headers(),
+                patience=self._patience,
             )
         except Unreachable as error:
             error.idempotency_key = envelope["idempotency_key"]

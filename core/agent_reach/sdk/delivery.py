@@ -41,6 +41,7 @@ class Delivery(WireModel):
     timeout_ms: int
     attempt_timeout_ms: int | None = None
     trace_id: str
+    traceparent: str = ""
     session_id: str | None = None
     context_pointer: str | None = None
     attachments: list[str] | None = None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from agent_reach.sdk import repeats
+from agent_reach.sdk import repeats, spans
 from agent_reach.sdk.connection import Connection, log
 from agent_reach.sdk.delivery import Delivery, Scope, current, digest
 from agent_reach.sdk.errors import ReachError
@@ -162,7 +162,9 @@ class Runner:
     ) -> Answer:
         task = Task(delivery, reporter, record.replies)
         current.set(Scope(self._agent, self._connection, delivery))
-        running = asyncio.create_task(handler.answer(delivery.payload, task))
+        running = asyncio.create_task(
+            spans.of_handler(delivery, lambda: handler.answer(delivery.payload, task))
+        )
         ended = asyncio.create_task(reporter.over.wait())
         try:
             await asyncio.wait([running, ended], return_when=asyncio.FIRST_COMPLETED)

@@ -2,6 +2,7 @@
 
 from agent_reach.wire.answer import AgentError, Answer, NextRoute
 from agent_reach.wire.base import (
+    BAGGAGE_KEY,
     MAX_BRANCHES,
     MAX_FOLLOW_UPS,
     MAX_QUERY_LENGTH,
@@ -38,6 +39,7 @@ from agent_reach.wire.receipt import (
 )
 
 __all__ = [
+    "BAGGAGE_KEY",
     "MAX_BRANCHES",
     "MAX_FOLLOW_UPS",
     "MAX_QUERY_LENGTH",

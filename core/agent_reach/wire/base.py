@@ -18,6 +18,7 @@ MAX_FOLLOW_UPS = 16
 MAX_QUERY_LENGTH = 4096
 MAX_WINDOW_S = 3650 * 24 * 3600
 # No control characters: these values end up in selectors, headers and terminals.
+BAGGAGE_KEY = "agentreach.parent"
 ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
 
 

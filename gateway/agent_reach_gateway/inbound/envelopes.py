@@ -43,7 +43,7 @@ def with_headers(submission: Submission, headers: Mapping[str, str]) -> Submissi
     return replace(
         submission,
         envelope=envelope.model_copy(update=additions),
-        traceparent=request.headers.get("traceparent", ""),
+        traceparent=headers.get("traceparent", ""),
     )
 
 

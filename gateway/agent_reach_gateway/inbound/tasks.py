@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from agent_reach import jsontext
-from agent_reach.wire import Answer, Envelope, Receipt
-from agent_reach_gateway import tracing
+from agent_reach.wire import BAGGAGE_KEY, Answer, Envelope, Receipt
 from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.parsing import parse
 from agent_reach_gateway.inbound import models
@@ -42,7 +41,7 @@ _SUBMIT_HEADERS = [
     for name, meaning in {
         "Idempotency-Key": "The same as idempotency_key.",
         "traceparent": "W3C trace context.",
-        "baggage": f"Its {tracing.BAGGAGE_KEY} entry is the same as parent_id.",
+        "baggage": f"Its {BAGGAGE_KEY} entry is the same as parent_id.",
     }.items()
 ]
 

@@ -84,8 +84,8 @@ class _Run:
         try:
             async with _connected(task, attempt, contact) as (card, line):
                 if asking := _asking_task(task, attempt):
-                    if fault := await self._recall(line, asking):
-                        return fault
+                    if unread := await self._recall(line, asking):
+                        return unread
                     if ended := await self._reply():
                         return ended
                 request = await converted(
@@ -174,7 +174,7 @@ class _Run:
         size += len(jsontext.encode(self.remote.status))
         if answer and (terms := self.delivery.address.terms) and terms.output_schema:
             answer = await converted(size, partial(_with_json_read, answer))
-        return answer and Answered(answer, size)
+        return Answered(answer, size) if answer else None
 
 
 def _with_json_read(answer: Answer) -> Answer:

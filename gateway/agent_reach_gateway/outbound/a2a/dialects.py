@@ -25,8 +25,9 @@ _MAX_ID = 1024
 def request_proto(operation: Operation, request: Json, *, legacy: bool) -> Message:
     """For REST and gRPC. `request` is in 1.0's JSON."""
     if not legacy:
-        name = "SendMessage" if operation == "SendStreamingMessage" else operation
-        return _parsed(request, getattr(types, f"{name}Request")())
+        name: str = "SendMessage" if operation == "SendStreamingMessage" else operation
+        empty: Message = getattr(types, f"{name}Request")()
+        return _parsed(request, empty)
     if "message" not in request:
         name = "TaskSubscription" if operation == "SubscribeToTask" else operation
         named: Message = getattr(old_proto, f"{name}Request")(name=f"tasks/{request['id']}")

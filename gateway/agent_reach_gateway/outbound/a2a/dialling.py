@@ -24,7 +24,9 @@ _MAX_INTERFACES = 16
 
 _Key = tuple[str, str, str | None]
 # Sized by their weight in bytes.
-_cards = TTLCache[_Key, Card](8 * 2**20, ttl=30, getsizeof=lambda it: len(it.model_dump_json()))
+_cards: TTLCache[_Key, Card] = TTLCache(
+    8 * 2**20, ttl=30, getsizeof=lambda it: len(it.model_dump_json())
+)
 _reading = WeakValueDictionary[_Key, asyncio.Lock]()
 
 
