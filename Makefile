@@ -11,6 +11,8 @@ BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell $(tool) info
 BUILD_ARGS := BASE PIP_INDEX_URL HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy \
 	HF_ENDPOINT HF_HUB_DISABLE_XET HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_ETAG_TIMEOUT
 comma := ,
+# The tests start hundreds of processes, and each would compile our code again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-browser test-promtool lint format chaos bench-burst bench-routing crds lock image e2e
 

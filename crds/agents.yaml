@@ -270,7 +270,7 @@ spec:
                         *)$')
                 type: object
                 default: {}
-              a2A:
+              a2a:
                 description: 'Settings for protocol: A2A.'
                 properties:
                   cardPath:

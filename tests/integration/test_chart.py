@@ -17,7 +17,7 @@ from support.processes import fresh_namespace, kubectl
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # Their CRDs come with other projects.
-NOT_BUILT_IN = ("HTTPRoute", "ServiceMonitor")
+NOT_BUILT_IN = ("HTTPRoute", "PrometheusRule", "ServiceMonitor")
 
 
 @pytest.fixture(scope="module")

@@ -200,7 +200,7 @@ class AgentSpec(ResourceModel):
     """What it offers. With none listed it offers what is discovered, if its protocol has a list;
     else one, named and described as itself."""
     discovery: Discovery = Discovery()
-    a2a: A2ASettings | None = None
+    a2a: A2ASettings | None = Field(None, alias="a2a")  # Or it would be spelt a2A.
     openai: OpenAISettings | None = None
     max_concurrency: int | None = Field(None, ge=1, le=100_000)
     """How many attempts may be open at once, across all gateway replicas."""

@@ -324,7 +324,7 @@ async def test_an_agent_that_could_register_serves_as_it_was_declared(mesh, shop
     handle = await reach.submit(shop.name)
     events = [event async for event in handle.stream(follow=True)]
     assert events[-1].receipt.result == "the end"
-    assert handle.receipt.follow_ups == [events[-1].receipt.task_id]
+    assert (await handle.wait()).follow_ups == [events[-1].receipt.task_id]
 
 
 async def test_a_new_capability_applies_and_a_lost_registration_returns(mesh, shop, reach):

@@ -62,7 +62,9 @@ async def test_schemathesis_finds_no_server_error(mesh):
 
     for found in schema.get_all_operations():
         operation = found.ok()
+        # Any text names a file of the console, so that route has no invalid input.
         takes_input = any(operation.iter_parameters()) or any(operation.body)
+        takes_input = takes_input and operation.path != "/ui/{file}"
         for mode in GenerationMode if takes_input else [GenerationMode.POSITIVE]:
             await asyncio.to_thread(fuzz, operation, mode, mesh.gateway.url, known, statuses)
 

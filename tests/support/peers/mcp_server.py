@@ -84,8 +84,9 @@ def stopped() -> list[str]:
 
 
 @server.tool()
-def restock(name: str, description: str | None = None) -> None:
+async def restock(name: str, description: str | None = None) -> None:
     """Adds or replaces a tool. Without a description, removes it."""
+    # Async, so that no list is read between the removal and the addition.
     if name in journal:
         journal.remove(name)
         server.remove_tool(name)

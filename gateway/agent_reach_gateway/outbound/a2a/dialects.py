@@ -26,8 +26,8 @@ def request_proto(operation: Operation, request: Json, *, legacy: bool) -> Messa
     """For REST and gRPC. `request` is in 1.0's JSON."""
     if not legacy:
         name: str = "SendMessage" if operation == "SendStreamingMessage" else operation
-        empty: Message = getattr(types, f"{name}Request")()
-        return _parsed(request, empty)
+        parsed: Message = _parsed(request, getattr(types, f"{name}Request")())
+        return parsed
     if "message" not in request:
         name = "TaskSubscription" if operation == "SubscribeToTask" else operation
         named: Message = getattr(old_proto, f"{name}Request")(name=f"tasks/{request['id']}")
