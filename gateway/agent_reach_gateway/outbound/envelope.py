@@ -116,6 +116,7 @@ def delivered(delivery: Handover) -> bytes:
     silence = clock.silence_limit(task, attempt)
     additions = {
         "task_id": task.id,
+        "created_at": admission.accepted_at.isoformat(),
         "capability": task.capability,
         "capability_version": attempt.to.version,
         "trace_id": admission.trace_id,

@@ -10,6 +10,7 @@ import pytest
 from agent_reach.kube import kinds
 from agent_reach_cli.local.children import Child, free_port
 from support.a2a_clients import BINDINGS, events, request, state
+from support.mcp_peers import connected, facts_of, text_of, tools_of
 from support.mesh import Client, unique
 from support.polling import eventually
 
@@ -146,6 +147,22 @@ async def test_an_agents_stream_reaches_an_a2a_client_as_it_comes(clients, trave
             await travel.get("/release", text=text)
 
     assert ("".join(chunks), state(event["statusUpdate"])) == ("Before and after", "COMPLETED")
+
+
+async def test_an_mcp_client_calls_an_a2a_agent_and_answers_its_question(mesh, travel):
+    name, text = "travel-jsonrpc-1-0__book-flight", f"ask {unique()}"
+
+    async with connected(mesh.gateway.using(mesh.caller_token)) as client:
+        tool = (await tools_of(client))[name]
+        (argument,) = tool.input_schema["properties"]
+        asked = await client.call_tool(name, {argument: text})
+        answer = {"task_id": facts_of(asked)["task_id"], "input": "Oslo, by MCP"}
+        result = await client.call_tool("reach_task", answer)
+
+    assert tool.description == "Book a flight"
+    assert f"Question on {text}" in text_of(asked)
+    assert (result.is_error, result.structured_content) == (False, {"text": "Oslo, by MCP"})
+    assert len(await travel.messages(text)) == 1
 
 
 async def test_a_gateway_is_killed_during_long_tasks_and_the_agent_runs_each_once(mesh, travel):

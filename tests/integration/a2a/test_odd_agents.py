@@ -1,6 +1,7 @@
 """A2A agents that the official server would not play: odd cards, odd answers, and faults."""
 
 import json
+import ssl
 import time
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ from aiohttp import web
 from google.protobuf.json_format import ParseDict
 
 from agent_reach.kube import kinds
+from agent_reach_cli.local import certificates
 from support.agents import Stub, in_turn, status
 from support.mesh import unique
 from support.polling import eventually
@@ -43,10 +45,13 @@ async def odd(mesh):
     """Starts and declares one. `card` makes its card from the agent."""
     agents = []
 
-    async def declared(behaviour, card=OddAgent.card, at=WELL_KNOWN, **spec):
-        agents.append(agent := await OddAgent(behaviour).start())
+    async def declared(
+        behaviour, card=OddAgent.card, at=WELL_KNOWN, tls=None, ca_bundle=None, **spec
+    ):
+        agents.append(agent := await OddAgent(behaviour, tls=tls).start())
         agent.name, agent.cards[at] = unique(), card(agent)
-        await mesh.declare(agent.name, protocol="A2A", endpoint={"url": f"{agent.url}a2a"}, **spec)
+        endpoint = {"url": f"{agent.url}a2a", "caBundle": ca_bundle}
+        await mesh.declare(agent.name, protocol="A2A", endpoint=endpoint, **spec)
         await mesh.until_routed(agent.name, lambda it: it["ready"] and it["capabilities"])
         return agent
 
@@ -137,6 +142,19 @@ async def test_a_stream_that_breaks_is_picked_up_and_not_sent_again(mesh, odd):
     assert methods == ["SendStreamingMessage", "SubscribeToTask", "GetTask"]
 
 
+async def test_a_subscription_that_omits_what_came_before_does_not_cut_the_result(mesh, odd):
+    about = {"taskId": "t-1", "contextId": "c"}
+    last_chunk = {"artifact": {"artifactId": "a", "parts": [{"text": "after"}]}, "append": True}
+    rest = streams(
+        {"artifactUpdate": about | last_chunk},
+        {"statusUpdate": about | {"status": {"state": "TASK_STATE_COMPLETED"}}},
+    )
+    behaviour = in_turn(streams({"task": WORKING}), rest, gives(done("Before and after")))
+    agent = await odd(behaviour, lambda agent: agent.card(capabilities={"streaming": True}))
+
+    assert (await mesh.gateway.send(agent.target))["result"] == {"text": "Before and after"}
+
+
 def status_of(code):
     return lambda _: status(code)
 
@@ -179,6 +197,22 @@ async def test_a_url_on_a_card_is_called_only_if_the_egress_policy_allows_it(mes
     assert ([call.path for call in astray.calls], decoy.calls) == (["/rpc"], [])
     receipt = await mesh.gateway.receipt_when(task_id, lambda it: it["attempts"][0]["outcome"])
     assert "--egress-allow" in receipt["attempts"][0]["reason"]
+
+
+async def test_a_card_cannot_take_a_call_out_of_tls(mesh, odd, tmp_path):
+    key, pair = certificates.new_key(), tmp_path / "tls.pem"
+    certificate = certificates.loopback_certificate_pem(key)
+    pair.write_bytes(certificate + certificates.key_pem(key))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pair)
+    plain = await mesh.stub(DONE)
+    agent = await odd(
+        DONE, lambda agent: agent.card(f"{plain.url}rpc"), tls=tls, ca_bundle=certificate.decode()
+    )
+
+    await mesh.gateway.send(agent.target)
+
+    assert ([call.path for call in agent.calls], plain.calls) == (["/rpc"], [])
 
 
 async def test_each_fault_says_whether_the_agent_may_have_acted(mesh, odd):

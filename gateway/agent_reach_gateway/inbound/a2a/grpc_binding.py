@@ -28,6 +28,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _LAST_CALLS_S = 1
 _READ_TIMEOUT_S = 30
+_SEND_TIMEOUT_S = 30
 _MAX_STATUS_MESSAGE = 600  # It travels twice in the trailers, of which clients take 8 KiB.
 _OPTIONS = {
     "grpc.max_receive_message_length": MAX_BODY_BYTES,
@@ -68,7 +69,14 @@ async def serving(gateway: Gateway) -> AsyncIterator[None]:
 async def _serve(gateway: Gateway, operation: str, _: object, context: Context) -> None:
     async def write(result: Json) -> None:
         text = jsontext.encode(result)
-        await context.write(await off_loop_if_large(len(text), lambda: _encoded(operation, text)))
+        body = await off_loop_if_large(len(text), lambda: _encoded(operation, text))
+        try:
+            # A client that has stopped reading would keep its place among the waits for ever.
+            async with asyncio.timeout(_SEND_TIMEOUT_S):
+                await context.write(body)
+        except TimeoutError:
+            message = f"The stream was not read for {_SEND_TIMEOUT_S} s. Subscribe again."
+            raise Refusal("request_timeout", message) from None
 
     try:
         outcome = await _begin(gateway, operation, context)

@@ -20,6 +20,10 @@ WRAPPED = "input"
 # Clients commonly read an event of up to 1 MiB, and some read only the first page.
 _PAGE_BYTES = 512 * 2**10
 
+# Such an agent reads words. Shown no arguments, a model would call it with none.
+_READ_WORDS = ("A2A", "OpenAI")
+_WORDS: Json = {"properties": {"text": {"type": "string", "description": "The request, in words."}}}
+
 _OWN_TOOLS: list[Json] = [
     {
         "name": FIND_TOOL,
@@ -55,6 +59,7 @@ _OWN_TOOLS: list[Json] = [
 class Tool:
     versions: Sequence[Contract]
     """Those that may serve a call, newest first."""
+    takes_words: bool = False
 
     @property
     def capability(self) -> str:
@@ -67,7 +72,7 @@ class Tool:
 
     @property
     def input_schema(self) -> Json:
-        schema = self.versions[0].spec.input_schema or {}
+        schema = self.versions[0].spec.input_schema or (_WORDS if self.takes_words else {})
         if not self.wraps_payload:
             return schema | {"type": "object"}
         # With an $id of its own, its references still start from it and not from the wrapper.
@@ -125,7 +130,8 @@ def _usable(registry: Registry, source: str, capability: str) -> Tool | None:
     offers = sift(registry, Route(capability=capability), Demand(source, frozenset(), ())).offers
     offered = {offer.contract for offer in offers}
     versions = [each for each in registry.capabilities[capability] if each in offered]
-    return Tool(versions) if versions else None
+    takes_words = all(offer.route.protocol in _READ_WORDS for offer in offers)
+    return Tool(versions, takes_words) if versions else None
 
 
 def _describes_an_object(schema: Json) -> bool:

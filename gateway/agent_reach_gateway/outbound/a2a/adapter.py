@@ -135,6 +135,8 @@ class _Run:
         with suppress(CardUnreadable, EgressDenied, TimeoutError):
             async with _connected(delivery.task, self._attempt, delivery.address) as (card, line):
                 if subscribe and card.capabilities.streaming:
+                    # In 0.3 a subscription need not open with the task as it stands.
+                    self.remote.has_gaps = True
                     return await line.call("SubscribeToTask", request, self._hear)
                 async with asyncio.timeout(_POLL_TIMEOUT_S):
                     return await line.call("GetTask", request | {"historyLength": 1}, self._hear)

@@ -72,6 +72,10 @@ async def line_to(contact: Contact, card: Card, headers: Mapping[str, str]) -> L
     for interface, url in offered:
         if is_same_origin(url, endpoint):
             return await _line(replace(contact, url=str(url)), interface, headers, [])
+        # Behind a proxy that ends TLS, an agent often believes that it is served without.
+        if (endpoint.scheme, url.scheme) == ("https", "http"):
+            denial = "the address on its card has no TLS, and its endpoint has"
+            continue
         try:
             hosts = await contact.guard.addresses(str(url))
         except (EgressDenied, OSError, UnicodeError) as error:

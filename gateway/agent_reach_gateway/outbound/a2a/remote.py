@@ -26,6 +26,8 @@ class RemoteTask:
     """A digest of the question that we have answered. It may stand for a moment longer."""
     context_id: str = ""
     status: Json = field(default_factory=dict)
+    has_gaps: bool = False
+    """Events may have passed unheard since the whole task was last seen."""
     _artifacts: dict[str, Json] = field(default_factory=dict)
     _sizes: dict[str, int] = field(default_factory=dict)
     _said: list[Json] = field(default_factory=list)
@@ -58,7 +60,7 @@ class RemoteTask:
         match event:
             case {"task": task}:
                 self._name(task.get("id"), task)
-                self._artifacts, self._sizes = {}, {}
+                self._artifacts, self._sizes, self.has_gaps = {}, {}, False
                 for index, artifact in enumerate(task.get("artifacts", ())):
                     self._add({"artifactId": str(index)} | artifact, append=False)
                 history = task.get("history", ())
@@ -86,9 +88,9 @@ class RemoteTask:
 
     @property
     def answer(self) -> Answer | None:
-        """None while it is at work. Unless it has turned the task down, it may have acted."""
+        """None until it is known in full. Unless it turned the task down, it may have acted."""
         state, parts = self.status.get("state"), self.status.get("message", {}).get("parts", [])
-        if state == "TASK_STATE_COMPLETED":
+        if state == "TASK_STATE_COMPLETED" and not self.has_gaps:
             return Answer(state="succeeded", result=self._result(parts or self._said))
         if self.asks:
             return Answer(state="input_required", summary=_in_words(parts), effect="unknown")
