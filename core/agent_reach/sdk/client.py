@@ -192,9 +192,9 @@ class AsyncClient:
         scope = self._scope
         return f"agent:{scope.agent}" if scope else self._source
 
-    def _handle(self, answer: Any) -> AsyncHandle:
+    def _handle(self, answer: Any, key: str | None = None) -> AsyncHandle:
         receipt = Receipt.model_validate(answer)
-        return AsyncHandle(self._connection, receipt, self._patience, self._caller)
+        return AsyncHandle(self._connection, receipt, self._patience, self._caller, key)
 
     async def _submit(self, envelope: dict[str, Any], wait: float) -> AsyncHandle:
         scope = current.get()
@@ -240,7 +240,7 @@ class AsyncClient:
             if ours and refusal.problem.get("field") == "idempotency_window_s":
                 return await self._post(envelope, wait)  # The capability's own is shorter still.
             raise
-        return self._handle(answer)
+        return self._handle(answer, envelope["idempotency_key"])
 
 
 def _came_to_nothing(child: Receipt, parent_id: str | None) -> bool:

@@ -58,7 +58,11 @@ class Patience:
         self._doubt: Unreachable | None = None
 
     async def after(self, error: ReachError) -> None:
+        # A refusal promises that nothing was done, which an earlier try may have made untrue.
         if not may_pass(error):
+            if self._doubt and isinstance(error, Refused) and error.status in (401, 403):
+                message = f"One try had no answer, and the next was refused with {error}"
+                raise Unreachable(self._doubt.code, message) from error
             raise error
         if isinstance(error, Unreachable):
             self._doubt = error
@@ -66,7 +70,6 @@ class Patience:
         pause = max(pause, error.retry_after if isinstance(error, Refused) else 0)
         pause *= random.uniform(1, 1.3)
         if time.monotonic() + pause > self._give_up_at:
-            # A refusal promises that nothing was done, which an earlier try may have made untrue.
             raise self._doubt or error
         self._tries += 1
         if self._tries == 4:

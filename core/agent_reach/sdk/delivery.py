@@ -29,6 +29,7 @@ class Resume(WireModel):
 
 class Delivery(WireModel):
     task_id: str
+    created_at: str = ""
     capability: str
     capability_version: int | None = None
     payload: Any = Field(default_factory=dict)

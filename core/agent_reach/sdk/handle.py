@@ -43,7 +43,12 @@ class AsyncHandle:
     """It comes from `AsyncClient.submit` or `AsyncClient.task`."""
 
     def __init__(
-        self, connection: Connection, receipt: Receipt, patience: float, source: str | None
+        self,
+        connection: Connection,
+        receipt: Receipt,
+        patience: float,
+        source: str | None,
+        key: str | None,
     ) -> None:
         self.id = receipt.task_id
         self.receipt = receipt
@@ -51,6 +56,7 @@ class AsyncHandle:
         self._connection = connection
         self._patience = patience
         self._source = source
+        self._key = key
         self._path = f"/v1/tasks/{step(self.id)}"
 
     async def wait(self, timeout: Duration | None = None, *, follow: bool = False) -> Receipt:
@@ -113,7 +119,7 @@ class AsyncHandle:
                             yield Event(kind, receipt, piece["text"], piece["attempt"])
                 raise Unreachable("unreachable", "The gateway keeps ending the stream early.")
             except ReachError as error:
-                error.receipt = receipt
+                self._attach(error, receipt)
                 patience = patience or Patience(self._patience)
                 await patience.after(error)
 
@@ -143,9 +149,14 @@ class AsyncHandle:
                 method, self._path + below, body, params=params, patience=patience
             )
         except ReachError as error:
-            error.receipt = self.receipt
+            self._attach(error, self.receipt)
             raise
         return self._seen(answer)
+
+    def _attach(self, error: ReachError, receipt: Receipt) -> None:
+        error.receipt = receipt
+        if isinstance(error, Unreachable):
+            error.idempotency_key = self._key
 
     def _seen(self, answer: Any) -> Receipt:
         receipt = Receipt.model_validate(answer)

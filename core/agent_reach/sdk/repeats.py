@@ -57,6 +57,8 @@ class Record(WireModel):
     format: Literal[1] = 1
     task_id: str
     """The task that ran the handler, or the last one that was told of its doubtful end."""
+    created_at: str = ""
+    """Of that task. Once it has been collected, its key makes a new task with the same id."""
     turn: int
     payload_digest: str
     replies: tuple[Reply, ...] = ()
@@ -67,6 +69,7 @@ class Record(WireModel):
 @dataclass(frozen=True, kw_only=True)
 class Arrival:
     task_id: str
+    created_at: str = ""
     turn: int
     payload_digest: str
     resume: Resume | None = None
@@ -94,7 +97,7 @@ def decide(record: Record | None, arrival: Arrival) -> Run | Tell:
     """For a key that no live handler holds."""
     if record is None:
         return _run(arrival, ())
-    if record.task_id == arrival.task_id:
+    if (record.task_id, record.created_at) == (arrival.task_id, arrival.created_at):
         return _for_the_same_task(record, arrival)
     return _for_a_later_task(record, arrival)
 
@@ -130,13 +133,14 @@ def _for_a_later_task(record: Record, arrival: Arrival) -> Run | Tell:
         return _run(arrival, ())
     if not alike:
         return Tell(_CONFLICT)
-    told = {"task_id": arrival.task_id, "turn": arrival.turn, "answer": answer}
-    return Tell(answer, record.model_copy(update=told))
+    told = {"task_id": arrival.task_id, "created_at": arrival.created_at, "turn": arrival.turn}
+    return Tell(answer, record.model_copy(update=told | {"answer": answer}))
 
 
 def _run(arrival: Arrival, replies: tuple[Reply, ...]) -> Run | Tell:
     record = Record(
         task_id=arrival.task_id,
+        created_at=arrival.created_at,
         turn=arrival.turn,
         payload_digest=arrival.payload_digest,
         replies=replies,

@@ -119,6 +119,7 @@ class Runner:
         """Waits while another run holds the key."""
         arrival = Arrival(
             task_id=delivery.task_id,
+            created_at=delivery.created_at,
             turn=delivery.turn,
             payload_digest=digest(delivery.payload),
             resume=delivery.resume,

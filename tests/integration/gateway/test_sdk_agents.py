@@ -344,3 +344,28 @@ async def test_a_new_capability_applies_and_a_lost_registration_returns(mesh, sh
 
     await eventually(registered_anew)
     await mesh.until_routed(shop.name)
+
+
+async def test_a_task_that_has_the_id_of_a_collected_one_is_not_taken_for_it(mesh, shop, reach):
+    answers = [AgentError("no_funds", "Empty"), "paid"]
+
+    @shop.agent().capability(shop.name)
+    async def pay(_, task):
+        task.require_input("Which account?")
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    async def sent_and_collected(amount):
+        handle = await reach.submit(shop.name, amount, idempotency_key="k", timeout=10)
+        async for event in handle.stream():
+            if event.receipt.awaiting:
+                await handle.give_input("main")
+        await mesh.kube.delete(kinds.TASK, handle.id)
+        return handle.receipt
+
+    await shop.open()
+    declined, paid, repeat, other = [await sent_and_collected(each) for each in (5, 5, 5, 900)]
+    assert declined.task_id == paid.task_id == repeat.task_id == other.task_id
+    assert (declined.state, paid.result, repeat.result) == ("failed", "paid", "paid")
+    assert "idempotency_conflict" in other.error.message

@@ -104,3 +104,20 @@ async def test_the_blocking_client_waits_cancels_and_keeps_documents_and_session
                 handle.result()
 
     await asyncio.to_thread(script)
+
+
+async def test_a_call_that_loses_the_gateway_while_it_waits_names_its_key_too(mesh):
+    agent = await mesh.agent(gate := Gate())
+    async with (
+        TcpProxy(mesh.gateway.server.port) as proxy,
+        AsyncClient(f"http://127.0.0.1:{proxy.port}", patience=0) as reach,
+    ):
+        handle = await reach.submit(agent.target, [1])
+        proxy.cut()
+        with pytest.raises(Unreachable) as lost:
+            await handle.wait(0)
+        proxy.restore()
+        gate.open()
+        key = lost.value.idempotency_key
+        assert await reach.call(agent.target, [1], idempotency_key=key) == [1]
+    assert len(agent.calls) == 1

@@ -1,11 +1,14 @@
 """The SDK with authentication on."""
 
+import asyncio
+
 import pytest
 
-from agent_reach import Agent, AsyncClient, ReachError, Refused
+from agent_reach import Agent, AsyncClient, ReachError, Refused, Unreachable
 from agent_reach_cli.local.children import free_port
 from support.mesh import unique
 from support.programs import pulling, serving
+from support.proxy import TcpProxy
 from support.secured import account, api_key, reach_key, token_of, until_answered
 
 
@@ -62,3 +65,20 @@ async def test_a_declared_app_needs_no_credential_to_answer_and_read(mesh, tmp_p
         await mesh.kubectl("apply", "-f", "-", stdin=manifests)
         await mesh.until_routed(name)
         assert await reach.call(name, attachments=[await reach.store("hello")]) == "hello"
+
+
+async def test_a_retry_whose_token_has_lapsed_does_not_claim_that_nothing_was_done(mesh, tmp_path):
+    agent, token = await mesh.agent(), tmp_path / "token"
+    token.write_text(await api_key(mesh))
+    async with (
+        TcpProxy(mesh.gateway.server.port) as proxy,
+        AsyncClient(f"http://127.0.0.1:{proxy.port}", token=token) as reach,
+    ):
+        proxy.drop_responses(True)
+        submitting = asyncio.create_task(reach.submit(agent.target))
+        await agent.call()
+        token.write_text("expired")
+        proxy.drop_responses(False)
+        with pytest.raises(Unreachable, match="unauthenticated") as lost:
+            await submitting
+    assert lost.value.idempotency_key
