@@ -19,8 +19,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(READY) ## Run the story on a local control plane
 	$(BIN)/reach demo
 
-test: $(READY) ## Unit tests, then integration tests on a real API server
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
+test: $(READY) ## Integration tests on a real API server, and unit tests
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
 test-browser: $(READY) ## The console in the chromium on PATH. SCREENSHOTS=FOLDER keeps every page
 	$(BIN)/pytest tests/browser

@@ -128,8 +128,9 @@ class ControlPlane:
 
     async def _spawn(self, program: str, flags: dict[str, object]) -> Child:
         command = [str(self._tools / program), *(f"--{k}={v}" for k, v in flags.items())]
-        # An empty environment, because both programs would obey ETCD_* and proxy variables.
-        return await Child.start(program, command, log=self.directory / f"{program}.log", env={})
+        # None of our environment, because both programs would obey ETCD_* and proxy variables.
+        env = {"GOGC": "300"}  # Less time in the collector, for some more memory.
+        return await Child.start(program, command, log=self.directory / f"{program}.log", env=env)
 
     async def _wait_for_api_server(self) -> None:
         await self.api_server.wait_for_http(
