@@ -47,6 +47,7 @@ def exporting() -> Iterator[None]:
     finally:
         if _exporter:
             _exporter.close()
+            _exporter = None
 
 
 def is_on() -> bool:

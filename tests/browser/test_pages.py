@@ -7,6 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from browser.shop import open_shop
+from support.polling import eventually
 from support.secured import api_key, secured_mesh
 
 LOOKS = {
@@ -110,6 +111,34 @@ async def test_the_map_follows_new_calls_and_reads_only_what_is_new(shop, visit)
     call = re.compile(r"key:key-\w+ → knowledge: 1 task")
     await expect(page.get_by_role("img", name=call)).to_be_attached()
     assert ["since=" in url for url in lists] == [True]
+
+
+async def test_a_page_left_alone_asks_less_often_and_catches_up_when_touched(open_mesh, visit):
+    page = await visit("about:blank")
+    await page.clock.install()
+    await page.goto(f"{open_mesh.gateway.url}/ui/#/overview")
+    await expect(page.locator(".empty")).to_be_visible()
+    await page.clock.fast_forward("11:00")
+    await page.evaluate(
+        """() => {
+          const send = fetch;
+          window.polls = [];
+          window.fetch = (url, options) => {
+            if (url.pathname.endsWith("/agents")) polls.push(Date.now());
+            return send(url, options);
+          };
+        }"""
+    )
+
+    async def two_polls():
+        await page.clock.run_for(5000)
+        return await page.evaluate("() => polls.length > 1 && polls")
+
+    first, second, *_ = await eventually(two_polls)
+
+    assert second - first >= 60_000
+    async with page.expect_request("**/v1/agents"):
+        await page.mouse.move(10, 10)
 
 
 async def test_the_map_draws_agents_that_call_each_other_and_themselves(open_mesh, visit):

@@ -18,6 +18,7 @@ from support.programs import Programs
 
 CALLER_SPAN = "00f067aa0ba902b7"
 RELAY_AGENT = Path(__file__).parents[1] / "support/relay_agent.py"
+OPERATIONS = Path(__file__).parents[2] / "docs/operations.md"
 USAGE = {"input_tokens": 310, "output_tokens": 12}
 
 
@@ -62,7 +63,9 @@ async def test_a_chain_of_three_agents_with_a_retry_is_one_connected_trace(
         for name in chain:
             await mesh.until_routed(name)
 
-        receipt = await mesh.gateway.send("router://capability/a", headers=headers)
+        receipt = await mesh.gateway.send(
+            "router://capability/a", payload={"note": "callers-word"}, headers=headers
+        )
 
         assert receipt["result"] == ["a", "b", "c"]
         expected = [
@@ -79,6 +82,7 @@ async def test_a_chain_of_three_agents_with_a_retry_is_one_connected_trace(
     spans = collector.trace(trace_id)
     assert {collector.ancestry(span)[0] for span in spans} == {CALLER_SPAN}
     assert {span.service for span in spans} == {"agent-reach-gateway", *chain}
+    assert not re.search(b"callers-word|Not now", collector.received)
 
 
 async def test_a_trace_that_the_caller_does_not_sample_is_passed_on_and_not_recorded(
@@ -159,6 +163,52 @@ async def test_promtool_accepts_the_metrics_the_alerts_and_the_dashboards_querie
     assert [done.stdout + done.stderr for done in checks if done.returncode] == []
 
 
+@pytest.mark.promtool
+async def test_the_right_alerts_fire_and_the_scaling_query_counts_the_backlog(scrapes, tmp_path):
+    """Prometheus's engine, on twenty minutes of the same scrapes, and on none."""
+    series = [
+        {
+            "series": sample.name + selector(sample.labels | {"namespace": "NAMESPACE"}),
+            "values": f"{sample.value:f}+0x20",
+        }
+        for text in scrapes
+        for family in text_string_to_metric_families(text)
+        if family.name.startswith("reach_")
+        for sample in family.samples
+    ]
+    example = re.search("```yaml(.*?)```", OPERATIONS.read_text(encoding="utf-8"), re.S)[1]
+    scaling = yaml.safe_load(example)["spec"]["triggers"][0]["metadata"]["query"]
+
+    def gives(expr, *labels):
+        ones = [{"labels": selector(each), "value": 1} for each in labels]
+        return {"expr": expr, "eval_time": "20m", "exp_samples": ones}
+
+    def firing(*names):
+        alerts = ({"alertname": f"AgentReach{name}"} for name in names)
+        return gives('count by (alertname) (ALERTS{alertstate="firing"})', *alerts)
+
+    backlog = gives(
+        scaling.replace("translator", "resting").replace("agent-reach", "NAMESPACE"), {}
+    )
+    cases = [
+        {"input_series": series, "promql_expr_test": [firing("DeadLetters", "AgentDown"), backlog]},
+        {"input_series": [], "promql_expr_test": [firing("NoGateway", "TableStale")]},
+    ]
+    suite = {
+        "rule_files": [str(CHART / "files/alerts.yaml")],
+        "tests": [case | {"interval": "1m"} for case in cases],
+    }
+    (tmp_path / "suite.yaml").write_text(yaml.safe_dump(suite))
+
+    done = await run("promtool", "test", "rules", tmp_path / "suite.yaml")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def selector(labels):
+    return "{" + ",".join(f"{name}={json.dumps(value)}" for name, value in labels.items()) + "}"
+
+
 def test_every_metric_in_the_alerts_and_the_dashboard_exists_and_the_docs_list_them_all(scrapes):
     endings = {"counter": "_total", "histogram": "_bucket"}
     served = {
@@ -168,7 +218,7 @@ def test_every_metric_in_the_alerts_and_the_dashboard_exists_and_the_docs_list_t
         if family.name.startswith("reach_")
     }
     used = "".join([(CHART / "files/alerts.yaml").read_text(), *dashboard_queries()])
-    page = (Path(__file__).parents[2] / "docs/operations.md").read_text(encoding="utf-8")
+    page = OPERATIONS.read_text(encoding="utf-8")
 
     assert set(re.findall(r"reach_\w+", used)) <= served
     assert set(re.findall(r"reach_\w+", page)) == {name.removesuffix("_bucket") for name in served}

@@ -25,8 +25,10 @@ class Collector:
 
     def __init__(self):
         self.spans = []
+        self.received = b""
 
     def __call__(self, call):
+        self.received += call.body
         for batch in ExportTraceServiceRequest.FromString(call.body).resource_spans:
             service = _values(batch.resource.attributes)["service.name"]
             self.spans += [

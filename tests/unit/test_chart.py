@@ -241,6 +241,16 @@ def test_a_monitor_finds_its_service_and_the_service_its_pods(everything, role):
     assert service["spec"]["selector"].items() <= labels.items()
 
 
+def test_the_alerts_watch_the_releases_namespace_and_the_dashboard_arrives_whole(everything):
+    (group,) = find(everything, "PrometheusRule", "agent-reach-alerts")["spec"]["groups"]
+    dashboard = find(everything, "ConfigMap", "agent-reach-dashboard")
+
+    for rule in group["rules"]:
+        assert set(re.findall(r'namespace="(.*?)"', rule["expr"])) == {"agent-reach"}
+    assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
+    assert dashboard["data"]["agent-reach.json"] == (CHART / "files/dashboard.json").read_text()
+
+
 async def test_a_grpc_port_reaches_the_server_the_service_and_the_network_policy(monkeypatch):
     values = {"gateway": {"settings": {"grpcPort": 9090}}, "networkPolicy": {"enabled": True}}
     objects = await render(values)

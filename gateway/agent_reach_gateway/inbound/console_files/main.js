@@ -19,9 +19,19 @@ const PAGES = new Map([
   ["playground", { title: "Playground", list: playgroundPage, role: "caller" }],
 ]);
 const RETRY_S = 10;
+// A search costs the API server a pass over every Task, and a page may stay open for weeks.
+const UNATTENDED = { afterMs: 600_000, slower: 6 };
 
 const main = document.querySelector("main");
 let view;
+let touchedAt = Date.now();
+
+const isUnattended = () => Date.now() - touchedAt > UNATTENDED.afterMs;
+
+function touch() {
+  if (isUnattended()) view.refresh();
+  touchedAt = Date.now();
+}
 
 /** What a page is given: its address, a place to draw, and polling that ends when it is left. */
 class View {
@@ -47,7 +57,8 @@ class View {
         fill(trouble, problem(error));
         seconds = error.status < 429 ? undefined : RETRY_S;
       }
-      const timer = seconds && setTimeout(wake, seconds * 1000);
+      const pace = isUnattended() ? UNATTENDED.slower : 1;
+      const timer = seconds && setTimeout(wake, pace * seconds * 1000);
       await woken;
       clearTimeout(timer);
       this.#sleepers.delete(wake);
@@ -115,6 +126,10 @@ function enter() {
   addEventListener("hashchange", showPage);
   document.addEventListener("visibilitychange", () => view.refresh());
   showPage();
+  for (const name of ["pointermove", "pointerdown", "keydown", "focus", "hashchange"]) {
+    addEventListener(name, touch);
+  }
+  touchedAt = Date.now();
 }
 
 function askForCredential(error) {
