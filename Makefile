@@ -14,7 +14,7 @@ comma := ,
 # The tests start hundreds of processes, and each would compile our code again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-browser test-promtool lint format chaos bench-burst bench-routing crds lock image e2e
+.PHONY: demo test test-browser test-promtool lint format chaos bench bench-burst bench-routing crds lock image e2e
 
 demo: $(READY) ## Run the story on a local control plane
 	$(BIN)/reach demo
@@ -38,8 +38,11 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-chaos: $(READY) ## 2,000 tasks under faults, once for each of SEEDS
-	PYTHONPATH=tests $(BIN)/python -m chaos.main $(SEEDS)
+chaos: $(READY) ## 2,000 tasks under faults, once for each of STORES and SEEDS
+	PYTHONPATH=tests $(BIN)/python -m chaos.main $(STORES) $(SEEDS)
+
+bench: $(READY) ## Speed and memory beside their baselines: all, or those in PARTS
+	PYTHONPATH=tests $(BIN)/python -m bench.main $(PARTS)
 
 bench-burst: $(READY) ## 5,100 tasks at once, and the time that a takeover needs
 	PYTHONPATH=tests $(BIN)/python -m bench.burst

@@ -51,8 +51,13 @@ gateway:
     advertiseHost: null
     # A port of the pods and of the Service for A2A over gRPC, which is off without one.
     grpcPort: null
-    # Where Tasks are kept.
+    # Where tasks and contexts are kept: kubernetes, redis://HOST:PORT/DB, or rediss://... for TLS.
+    # To change it, see docs/redis.md.
     store: kubernetes
+    # With store: kubernetes, the Redis to move them back from.
+    previousStore: null
+    # How much may be stored in Redis. There, storeMaxTasks counts no task that has ended.
+    redisMaxBytes: 1GiB
     # With none, a caller's source is taken on trust and everyone has every role.
     auth: required
     # The audience that Kubernetes tokens must have. The default is agent-reach.NAMESPACE.
@@ -106,6 +111,13 @@ gateway:
   embeddingsKeySecret:
     name: ""
     key: api-key
+  # The Secret that holds the password of Redis, and the one with its private CA.
+  redisPasswordSecret:
+    name: ""
+    key: password
+  redisCaSecret:
+    name: ""
+    key: ca.crt
   # A Secret with the object store's AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION.
   objectStoreSecret: ""
 

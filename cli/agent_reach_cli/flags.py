@@ -1,6 +1,7 @@
 """Command-line flags made from a settings class, which alone reads and checks the values."""
 
 import inspect
+import re
 from datetime import timedelta
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -106,4 +107,5 @@ def _explain(problem: ErrorDetails) -> str:
     setting = f"{_flag(name)} (or {_variable(name)})"
     if problem["type"] == "missing":
         return f"{setting} is required"
-    return f"{setting} cannot be {problem['input']!r}: {message}"
+    given = re.sub("://.*@", "://***@", repr(problem["input"]))  # A URL may hold a password.
+    return f"{setting} cannot be {given}: {message}"

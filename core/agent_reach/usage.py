@@ -6,6 +6,9 @@ from pydantic import BaseModel
 
 CONFIG_MAP = "reach-store"
 DATA_KEY = "usage.json"
+# It says kubernetes, redis or moving. With no such Lease, the store is Kubernetes.
+STORE_LEASE = "reach-store"
+STORE_ANNOTATION = "agentreach.dev/store"
 
 # Shares of the budget, in rising order.
 COLLECT_DOWN_TO = 0.6

@@ -18,6 +18,7 @@ from agent_reach_gateway.inbound.app import build_app
 from agent_reach_gateway.inbound.connections import GuardedConnection
 from agent_reach_gateway.service.gateway import Gateway, open_gateway
 from agent_reach_gateway.settings import GatewaySettings
+from agent_reach_gateway.store.interface import StoreUnfit
 
 # Longer than load balancers keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_S = 75
@@ -39,8 +40,17 @@ def run(settings: GatewaySettings) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_OPEN_FILES)), hard))
-    with otlp.exporting():
-        uvloop.run(_serve(settings))
+    unfit: BaseException | None = None
+    try:
+        with otlp.exporting():
+            uvloop.run(_serve(settings))
+    except* StoreUnfit as errors:
+        unfit = errors
+    while isinstance(unfit, ExceptionGroup):
+        unfit = unfit.exceptions[0]
+    if unfit:
+        log.error("store_unfit", error=str(unfit))
+        raise SystemExit(1)
 
 
 async def _serve(settings: GatewaySettings) -> None:

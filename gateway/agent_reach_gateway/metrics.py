@@ -19,6 +19,11 @@ DEAD_LETTERS = Counter("reach_dead_letters", "Tasks that became dead letters.", 
 TOKENS = Counter("reach_tokens", "Model tokens, as agents report them.", ["agent", "type"])
 REFUSALS = Counter("reach_refusals", "Requests that were refused.", ["code"])
 UNSETTLED = Gauge("reach_unsettled_tasks", "Unsettled tasks, on all replicas.")
+REDIS_USED = Gauge("reach_redis_used_ratio", "What the Redis store holds, over its budget.")
+REDIS_DEAD_LETTERS = Gauge("reach_redis_dead_letters", "Dead letters in the Redis store.")
+REDIS_DEAD_LETTERS_DROPPED = Counter(
+    "reach_redis_dead_letters_dropped", "Dead letters deleted from it before their time."
+)
 MODEL_FAILING = Gauge(
     "reach_semantic_model_failing",
     "1 while the sentence model or the embeddings endpoint fails, and n-grams route alone.",

@@ -1,5 +1,6 @@
 """The gateway's settings."""
 
+import re
 import socket
 from datetime import timedelta
 from typing import Annotated, Literal, Self
@@ -29,6 +30,20 @@ def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _redis_url(text: str) -> str:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    scheme = url.scheme.replace("valkey", "redis")
+    database = url.path.strip("/")
+    if scheme not in ("redis", "rediss") or not url.host or not re.fullmatch("[0-9]*", database):
+        raise ValueError("a Redis URL is redis://HOST:PORT/DB, or rediss://... for TLS")
+    if url.query_string or url.fragment:
+        raise ValueError("a Redis URL takes no options; see --redis-password and --redis-ca")
+    return str(url.with_scheme(scheme))
+
+
 class GatewaySettings(ServerSettings):
     port: int = Field(default=8080, ge=1, le=65535)
     """The port to listen on."""
@@ -41,8 +56,18 @@ class GatewaySettings(ServerSettings):
     grpc_port: int | None = Field(default=None, ge=1, le=65535)
     """A port for A2A over gRPC, which is off without one. Cards give it with the public URL's
     host."""
-    store: Literal["kubernetes"] = "kubernetes"
-    """Where Tasks are kept."""
+
+    store: str = Field(default="kubernetes", repr=False)
+    """Where tasks and contexts are kept: kubernetes, or redis://HOST:PORT/DB for Redis or Valkey.
+    With rediss:// it uses TLS."""
+    previous_store: str | None = Field(default=None, repr=False)
+    """With --store kubernetes: the Redis to move them back from."""
+    redis_password: SecretStr | None = None
+    """In place of one in the URL. Prefer the variable to the flag."""
+    redis_ca: FilePath | None = None
+    """A PEM file with the CA of the server's certificate, if it is a private one."""
+    redis_max_bytes: ByteSize = Field(default=ByteSize(2**30), ge=2**20)
+    """How much may be stored in Redis. There, --store-max-tasks counts no task that has ended."""
 
     auth: Literal["required", "none"] = "required"
     """With none, a caller's source is taken on trust and everyone has every role."""
@@ -128,6 +153,16 @@ class GatewaySettings(ServerSettings):
             load_weight=self.semantic_load_weight,
         )
 
+    @field_validator("store")
+    @classmethod
+    def _known_store(cls, store: str) -> str:
+        return "kubernetes" if store.lower() == "kubernetes" else _redis_url(store)
+
+    @field_validator("previous_store")
+    @classmethod
+    def _known_previous_store(cls, store: str | None) -> str | None:
+        return _redis_url(store) if store and store.lower() != "kubernetes" else None
+
     @field_validator("egress_allow")
     @classmethod
     def _readable_policy(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
@@ -138,4 +173,9 @@ class GatewaySettings(ServerSettings):
     def _whole_key_pair(self) -> Self:
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("--tls-cert and --tls-key go together")
+        if self.previous_store and self.store != "kubernetes":
+            raise ValueError(
+                "--previous-store goes with --store kubernetes; between two Redis servers, "
+                "move by replication"
+            )
         return self

@@ -36,6 +36,16 @@ async def kill_api_server(stage, _, length_s):
     await stage.plane.start_api_server()
 
 
+async def kill_valkey(stage, _, length_s):
+    await stage.valkey.kill()
+    await asyncio.sleep(length_s)
+    await stage.valkey.start()
+
+
+async def drop_valkey_responses(stage, index, length_s):
+    await _drop_responses(stage.valkey_proxies[index], length_s)
+
+
 async def drop_api_responses(stage, index, length_s):
     await _drop_responses(stage.api_proxies[index], length_s)
 
@@ -62,6 +72,10 @@ _FAULTS = {
     drop_api_responses: ("API link", GATEWAYS, 2),
     drop_agent_responses: ("agent link", 2, 2),
 }
+_VALKEY_FAULTS = {
+    kill_valkey: ("Valkey", 1, 1),
+    drop_valkey_responses: ("Valkey link", GATEWAYS, 2),
+}
 
 
 async def unleash(stage, random, rounds, progress):
@@ -76,9 +90,10 @@ async def unleash(stage, random, rounds, progress):
         async with busy[victim, index]:
             await fault(stage, index, length_s)
 
+    faults = _FAULTS | (_VALKEY_FAULTS if stage.valkey else {})
     strikes = [
         (fault, victim, random.randrange(count), random.uniform(0.05, 0.9), random.uniform(0.5, 2))
-        for fault, (victim, count, times) in _FAULTS.items()
+        for fault, (victim, count, times) in faults.items()
         for _ in range(times * rounds)
     ]
     async with asyncio.TaskGroup() as group:

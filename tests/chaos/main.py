@@ -1,4 +1,4 @@
-"""`make chaos SEEDS="1 2"`: keyed tasks through three gateways while everything fails in turn.
+"""`make chaos SEEDS="1 2" STORES=redis`: keyed tasks through three gateways, under faults.
 
 The seed fixes the jobs and the faults. How they interleave is up to the machine.
 """
@@ -7,6 +7,7 @@ import asyncio
 import sys
 import time
 from collections import Counter
+from itertools import product
 from random import Random
 
 from chaos import faults
@@ -15,12 +16,13 @@ from chaos.stage import running_stage
 from chaos.traffic import Traffic
 
 _DEFAULT_SEEDS = range(1, 11)
+_STORES = ("kubernetes", "redis")
 
 
-async def run(seed, *, tasks=2000, rounds=2, lease_s=8):
+async def run(seed, store="kubernetes", *, tasks=2000, rounds=2, lease_s=8):
     """The violations, and counts that show how hard the faults hit."""
     random = Random(seed)
-    async with running_stage(lease_s) as stage:
+    async with running_stage(lease_s, store) as stage:
         traffic = Traffic(stage, random, tasks)
         async with asyncio.TaskGroup() as group:
             group.create_task(traffic.send())
@@ -42,14 +44,15 @@ async def run(seed, *, tasks=2000, rounds=2, lease_s=8):
         return violations(traffic.jobs, stage.read_ledger()), counts
 
 
-async def main(seeds):
+async def main(stores, seeds):
     failed = False
-    for seed in seeds:
+    for store, seed in product(stores, seeds):
         started = time.monotonic()
-        found, counts = await run(seed)
+        found, counts = await run(seed, store)
         summary = ", ".join(f"{count} {what}" for what, count in counts.items())
         verdict = f"{len(found)} VIOLATIONS" if found else "passed"
-        print(f"seed {seed}: {verdict} in {time.monotonic() - started:.0f} s; {summary}")
+        seconds = time.monotonic() - started
+        print(f"{store}, seed {seed}: {verdict} in {seconds:.0f} s; {summary}", flush=True)
         for what, count in Counter(what for _, what in found).items():
             print(f"  {count} x {what}, such as {next(job for job, w in found if w == what)}")
         failed |= bool(found)
@@ -57,4 +60,6 @@ async def main(seeds):
 
 
 if __name__ == "__main__":
-    sys.exit(asyncio.run(main([int(seed) for seed in sys.argv[1:]] or _DEFAULT_SEEDS)))
+    seeds = [int(word) for word in sys.argv[1:] if word not in _STORES]
+    stores = [word for word in sys.argv[1:] if word in _STORES]
+    sys.exit(asyncio.run(main(stores or _STORES, seeds or _DEFAULT_SEEDS)))

@@ -11,6 +11,7 @@ from agent_reach_cli.local.children import Child, free_port
 from agent_reach_cli.local.control_plane import ControlPlane
 from support.mesh import OPEN, Client, empty_mesh
 from support.proxy import TcpProxy
+from support.valkey import running_valkey
 
 GATEWAYS = 3
 # Each is a capability with two agents, so that there is always one to fail over to.
@@ -48,7 +49,8 @@ class AgentProcess:
 
 
 class Stage:
-    def __init__(self, mesh, lease_s):
+    def __init__(self, mesh, lease_s, valkey):
+        self.valkey = valkey
         self.mesh = mesh
         self.plane = mesh.control_plane
         self.lease_s = lease_s
@@ -56,13 +58,17 @@ class Stage:
         self.ports = [free_port() for _ in range(GATEWAYS)]
         self.clients = [Client(mesh.session, f"http://127.0.0.1:{port}") for port in self.ports]
         self.api_proxies = [TcpProxy(self.plane.port) for _ in self.ports]
+        self.valkey_proxies = [TcpProxy(valkey.port) for _ in self.ports] if valkey else []
         self.gateways = [None] * GATEWAYS
         self.agents = [AgentProcess(f"agent-{letter}", self) for letter in "ab"]
 
     async def start_gateway(self, index):
         kubeconfig = self.plane.write_kubeconfig(port=self.api_proxies[index].port)
+        store = (
+            f"redis://127.0.0.1:{self.valkey_proxies[index].port}" if self.valkey else "kubernetes"
+        )
         self.gateways[index] = await self.mesh.add_replica(
-            kubeconfig=kubeconfig, port=self.ports[index]
+            "--store", store, kubeconfig=kubeconfig, port=self.ports[index]
         )
 
     async def declare(self):
@@ -94,13 +100,15 @@ class Stage:
 
 
 @asynccontextmanager
-async def running_stage(lease_s):
+async def running_stage(lease_s, store):
     flags = (*OPEN, "--lease-duration", f"{lease_s}s", "--callback-attempts", "4")
     async with AsyncExitStack() as stack:
         plane = await stack.enter_async_context(ControlPlane.running())
         mesh = await stack.enter_async_context(empty_mesh(plane, flags))
-        stage = Stage(mesh, lease_s)
-        for proxy in (*stage.api_proxies, *(agent.proxy for agent in stage.agents)):
+        valkey = await stack.enter_async_context(running_valkey()) if store == "redis" else None
+        stage = Stage(mesh, lease_s, valkey)
+        agent_proxies = (agent.proxy for agent in stage.agents)
+        for proxy in (*stage.api_proxies, *stage.valkey_proxies, *agent_proxies):
             await stack.enter_async_context(proxy)
         for agent in stage.agents:
             stack.push_async_callback(agent.kill)

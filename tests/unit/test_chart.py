@@ -18,6 +18,7 @@ SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 SERVERS = {"gateway": GatewaySettings, "operator": OperatorSettings}
 # These come from the release and from Secrets.
 NOT_UNDER_SETTINGS = {"namespace", "tls_cert", "tls_key", "semantic_embeddings_key"}
+NOT_UNDER_SETTINGS |= {"redis_password", "redis_ca"}
 
 
 @pytest.fixture(scope="module")
@@ -249,6 +250,24 @@ def test_the_alerts_watch_the_releases_namespace_and_the_dashboard_arrives_whole
         assert set(re.findall(r'namespace="(.*?)"', rule["expr"])) == {"agent-reach"}
     assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
     assert dashboard["data"]["agent-reach.json"] == (CHART / "files/dashboard.json").read_text()
+
+
+async def test_redis_gets_its_secrets_and_only_then_may_the_gateway_delete_tasks(defaults):
+    gateway = {"redisPasswordSecret": {"name": "login"}, "redisCaSecret": {"name": "ca"}}
+    objects = await render({"gateway": gateway | {"settings": {"store": "rediss://me@db:6380/1"}}})
+
+    def may_delete_tasks(objects):
+        rules = find(objects, "Role", "agent-reach-gateway")["rules"]
+        return any("tasks" in rule["resources"] and "delete" in rule["verbs"] for rule in rules)
+
+    pod = find(objects, "Deployment", "agent-reach-gateway")["spec"]["template"]["spec"]
+    env = {each["name"]: each for each in pod["containers"][0]["env"]}
+    mounts = {each["name"]: each["mountPath"] for each in pod["containers"][0]["volumeMounts"]}
+    (ca,) = (each for each in pod["volumes"] if each.get("secret", {}).get("secretName") == "ca")
+    assert env["REACH_STORE"]["value"] == "rediss://me@db:6380/1"
+    assert env["REACH_REDIS_PASSWORD"]["valueFrom"]["secretKeyRef"]["name"] == "login"
+    assert env["REACH_REDIS_CA"]["value"] == f"{mounts[ca['name']]}/ca.crt"
+    assert (may_delete_tasks(objects), may_delete_tasks(defaults)) == (True, False)
 
 
 async def test_a_grpc_port_reaches_the_server_the_service_and_the_network_policy(monkeypatch):

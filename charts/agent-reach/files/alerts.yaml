@@ -27,7 +27,7 @@ groups:
         annotations:
           summary: "The routing table is near 1 MiB. Remove Agents, or split the installation."
       - alert: AgentReachStoreFilling
-        expr: reach_operator_store_used_ratio{namespace="NAMESPACE"} > 0.8
+        expr: max by (namespace) (reach_operator_store_used_ratio{namespace="NAMESPACE"} or reach_redis_used_ratio{namespace="NAMESPACE"}) > 0.8
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -39,13 +39,13 @@ groups:
         annotations:
           summary: "Callers are refused with {{ $labels.code }}. Run reach doctor."
       - alert: AgentReachDeadLetters
-        expr: reach_operator_dead_letters{namespace="NAMESPACE"} > 0
+        expr: max by (namespace) (reach_operator_dead_letters{namespace="NAMESPACE"} or reach_redis_dead_letters{namespace="NAMESPACE"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} dead letters wait for a person. Run reach dead-letters."
       - alert: AgentReachDeadLettersDropped
-        expr: increase(reach_operator_dead_letters_dropped_total{namespace="NAMESPACE"}[15m]) > 0
+        expr: increase(reach_operator_dead_letters_dropped_total{namespace="NAMESPACE"}[15m]) > 0 or increase(reach_redis_dead_letters_dropped_total{namespace="NAMESPACE"}[15m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "Dead letters were deleted unseen, for lack of room."

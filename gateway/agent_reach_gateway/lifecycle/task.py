@@ -294,6 +294,8 @@ class Task:
     """The task that has this one's key, since the key was used again after its window."""
     pinned_until: datetime | None = None
     """Another task depends on this one's being there until then."""
+    first_uid: str | None = None
+    """The one that it had in another store. Its tokens and its children's names follow from it."""
 
     # JSON texts, stored beside the record.
     payload: str = "null"

@@ -4,21 +4,34 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Protocol
 
 from agent_reach import usage
 from agent_reach.resources.context import Header
 from agent_reach.usage import Holding, UsageReport
 from agent_reach_gateway.admission.budget import Budget
 from agent_reach_gateway.lifecycle.task import Task
-from agent_reach_gateway.refusal import Refusal
-from agent_reach_gateway.service.open_tasks import OpenTasks
-from agent_reach_gateway.store.interface import StoreUnavailable, TaskStore
+from agent_reach_gateway.store.interface import StoreUnavailable
+from agent_reach_gateway.store.kubernetes import KubernetesStore
 
 _RECOUNT_WHEN_FULL_S = 0.5
 _RECOUNT_S = 10.0
 _PATIENCE_S = 10.0
-_TYPICAL_OVERHEAD = 4096
+TYPICAL_OVERHEAD = 4096
+
+
+class Room(Protocol):
+    async def run(self) -> None: ...
+
+    def room_for(
+        self, source: str, size: int, *, reserved: bool = False
+    ) -> AbstractAsyncContextManager[None]:
+        """Held around the create. `reserved` is for the effects of work that was accepted."""
+
+    def task_changed(self, old: Task | None, new: Task | None) -> None: ...
+
+    def context_changed(self, old: Header | None, new: Header | None) -> None: ...
 
 
 @asynccontextmanager
@@ -35,7 +48,7 @@ async def _in_turn(lock: asyncio.Lock) -> AsyncIterator[None]:
         lock.release()
 
 
-class _Tally:
+class Tally:
     def __init__(self) -> None:
         self.tasks = 0
         self.bytes = 0
@@ -55,35 +68,33 @@ class _Tally:
 
 
 class Capacity:
-    """The number of Tasks is counted by the store. Their bytes and sources are pieced together
+    """The API server counts the Tasks. Their bytes and sources are pieced together
     from the unsettled ones, the operator's report, and those that we saw settle since."""
 
-    def __init__(self, store: TaskStore, open_tasks: OpenTasks, budget: Budget) -> None:
+    def __init__(self, store: KubernetesStore, budget: Budget) -> None:
         self._store = store
         self._budget = budget
         self._report = UsageReport()
-        self._open = _Tally()
-        self._settled_since_report = _Tally()
-        self._contexts = _Tally()
+        self._open = Tally()
+        self._settled_since_report = Tally()
+        self._contexts = Tally()
         self._being_created = 0
         self._arrivals = 0
         self._count_less_arrivals = 0
         self._counted_at = -_RECOUNT_S
         self._counting = asyncio.Lock()
         self._one_at_a_time = asyncio.Lock()
-        open_tasks.listeners.append(self._changed)
 
     async def run(self) -> None:
         async for report in self._store.usage():
             self._report = report
-            self._settled_since_report = _Tally()
+            self._settled_since_report = Tally()
 
     @asynccontextmanager
     async def room_for(
         self, source: str, size: int, *, reserved: bool = False
     ) -> AsyncIterator[None]:
-        """Held around the create. `reserved` is for the effects of work that was accepted."""
-        size += _TYPICAL_OVERHEAD
+        size += TYPICAL_OVERHEAD
         await self._recount()
         async with AsyncExitStack() as held:
             self._check(source, size, reserved)
@@ -112,10 +123,7 @@ class Capacity:
         total, own = (
             Holding(tasks=held.tasks + 1, bytes=held.bytes + size) for held in self._held(source)
         )
-        if not reserved:
-            self._budget.check(total, own, source)
-        elif self._budget.share(total) > 1:
-            raise Refusal("store_full", "The store is full, the reserved room included.")
+        self._budget.check(total, own, source, reserved=reserved)
 
     def _is_filling(self) -> bool:
         return self._budget.share(self._held("")[0]) >= usage.PACE_FROM
@@ -158,7 +166,7 @@ class Capacity:
         age = time.monotonic() - self._counted_at
         return age < _RECOUNT_WHEN_FULL_S or (age < _RECOUNT_S and not self._is_filling())
 
-    def _changed(self, old: Task | None, new: Task | None) -> None:
+    def task_changed(self, old: Task | None, new: Task | None) -> None:
         if old:
             self._open.add(old.admission.source, -1, -old.stored.size)
         else:

@@ -13,7 +13,8 @@ from agent_reach_gateway.service.background import now
 from agent_reach_gateway.service.capacity import Capacity
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger
-from agent_reach_gateway.store.interface import TaskStore, position
+from agent_reach_gateway.store.interface import position
+from agent_reach_gateway.store.kubernetes import KubernetesStore
 
 # One `kubectl apply` may bring a Task together with the Agent that it is for.
 ROUTE_GRACE_S = 5.0
@@ -27,7 +28,7 @@ class Drafts:
     capacity: Capacity
     dispatcher: Dispatcher
     ledger: Ledger
-    store: TaskStore
+    store: KubernetesStore
     trusted: bool
 
     async def admit(self, draft: Task, *, known_for_s: float) -> bool:

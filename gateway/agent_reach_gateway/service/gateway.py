@@ -11,7 +11,6 @@ from prometheus_client import REGISTRY
 
 from agent_reach.kube.client import Kube
 from agent_reach_gateway.admission.authentication import Authenticator
-from agent_reach_gateway.admission.budget import Budget
 from agent_reach_gateway.admission.identity import ANYONE, Caller
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.admission.limits import Allowance, Rate, Turns
@@ -27,7 +26,6 @@ from agent_reach_gateway.routing.feed import RouteFeed
 from agent_reach_gateway.service.admitter import Admitter
 from agent_reach_gateway.service.answers import Answers
 from agent_reach_gateway.service.background import Background
-from agent_reach_gateway.service.capacity import Capacity
 from agent_reach_gateway.service.claims import Claims
 from agent_reach_gateway.service.contacts import Contacts
 from agent_reach_gateway.service.dead_letters import DeadLetters
@@ -48,7 +46,6 @@ from agent_reach_gateway.service.load import Load
 from agent_reach_gateway.service.meaning import Meaning
 from agent_reach_gateway.service.membership import Membership
 from agent_reach_gateway.service.offspring import Offspring
-from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.service.pauses import Pauses
 from agent_reach_gateway.service.permits import Permits
 from agent_reach_gateway.service.planner import Planner
@@ -60,14 +57,12 @@ from agent_reach_gateway.service.reports import Reports
 from agent_reach_gateway.service.runner import Runner
 from agent_reach_gateway.service.sessions import Sessions
 from agent_reach_gateway.service.shelf import Shelf
+from agent_reach_gateway.service.storage import Storage
 from agent_reach_gateway.service.streams import Streams
 from agent_reach_gateway.service.subscriptions import Subscriptions
 from agent_reach_gateway.service.uploads import Uploads
 from agent_reach_gateway.settings import GatewaySettings
 from agent_reach_gateway.store.gate import Gate
-from agent_reach_gateway.store.interface import TaskStore
-from agent_reach_gateway.store.kubernetes import KubernetesStore
-from agent_reach_gateway.store.kubernetes_contexts import KubernetesContexts
 from agent_reach_gateway.store.objects import Objects
 
 _BODY_BYTES_AT_ONCE = 32 * 2**20
@@ -85,7 +80,6 @@ class Gateway:
         guard: Guard,
     ) -> None:
         gate = Gate()
-        store: TaskStore = KubernetesStore(kube, gate)
         self.settings = settings
         self.base_url = settings.base_url
         self.routes = RouteFeed(kube)
@@ -93,18 +87,15 @@ class Gateway:
         self._background = Background()
         self.keyring = Keyring(kube)
         self._members = Membership(kube, settings.lease_duration, settings.own_url)
-        self._open_tasks = OpenTasks(store, self._background)
+        self._storage = storage = Storage(settings, kube, gate, self._background)
+        store, self._open_tasks = storage.tasks, storage.open_tasks
         self.load = Load(self._open_tasks)
-        budget = Budget(settings.store_max_tasks, settings.store_max_bytes, settings.caller_share)
-        self._capacity = Capacity(store, self._open_tasks, budget)
         audience = settings.audience or f"agent-reach.{settings.namespace}"
         self._authenticator = Authenticator(kube, self.keyring, audience)
 
         ledger, permits = Ledger(store, self._open_tasks), Permits()
         turns = Turns(per_caller=32, patience_s=10)
-        self._shelf = Shelf(
-            KubernetesContexts(kube, gate), _objects(settings), self._capacity, self._members
-        )
+        self._shelf = Shelf(storage.contexts, _objects(settings), storage.room, self._members)
         self._share_contexts(Warrants(open_tasks=self._open_tasks, ledger=ledger), turns)
         contacts = Contacts(
             session=session,
@@ -151,7 +142,7 @@ class Gateway:
         self.explainer = Explainer(admitter=admitter, planner=planner, load=self.load, turns=turns)
         self.intake = Intake(
             admitter=admitter,
-            capacity=self._capacity,
+            capacity=storage.room,
             dispatcher=dispatcher,
             deliveries=deliveries,
             members=self._members,
@@ -212,10 +203,10 @@ class Gateway:
         )
         drafts = Drafts(
             admitter=admitter,
-            capacity=self._capacity,
+            capacity=storage.capacity,
             dispatcher=dispatcher,
             ledger=ledger,
-            store=store,
+            store=storage.resources,
             trusted=settings.auth == "none",
         )
         shop = Workshop(
@@ -239,6 +230,7 @@ class Gateway:
         self._needs = {
             "the routing table (is the operator running?)": self.routes.loaded,
             "its signing keys": self.keyring.loaded,
+            "its store (the log says why)": storage.opened,
             "the open Tasks": self._open_tasks.loaded,
         }
         self._started = False
@@ -301,26 +293,24 @@ class Gateway:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._meaning.matcher.run())
-                for part in (
-                    self.routes,
-                    self.keyring,
-                    self._open_tasks,
-                    self._capacity,
-                    self._shelf,
-                    self.instances,
-                ):
-                    group.create_task(part.run())
+                for feed in (self.routes, self.keyring, self.instances):
+                    group.create_task(feed.run())
+                await self._storage.open()
+                group.create_task(self._storage.run())
+                group.create_task(self._shelf.run())
                 # A Lease invites work, so it is taken only when we could do some.
                 for part in (self.routes, self.keyring, self._open_tasks):
                     await part.loaded.wait()
                 group.create_task(self._members.run())
                 await self._members.joined()
+                await self._storage.confirm()
                 self._started = True
                 log.info("gateway_ready", url=self.base_url, auth=self.settings.auth)
                 await self._runner.run()
         finally:
             await self._background.close()
             await self._members.leave()
+            await self._storage.close()
 
     async def drain(self, until: float) -> None:
         """Let deliveries under way end, and hand everything else over. `until` is in loop time."""

@@ -14,7 +14,7 @@ from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.service.admitter import Admitter
 from agent_reach_gateway.service.background import now, off_loop_if_large
-from agent_reach_gateway.service.capacity import Capacity
+from agent_reach_gateway.service.capacity import Room
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
@@ -28,7 +28,7 @@ _KEY_RACES = 3
 @dataclass(kw_only=True)
 class Intake:
     admitter: Admitter
-    capacity: Capacity
+    capacity: Room
     dispatcher: Dispatcher
     deliveries: Deliveries
     members: Membership

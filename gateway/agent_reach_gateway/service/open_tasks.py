@@ -16,6 +16,7 @@ from agent_reach_gateway import metrics
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.service.background import Background
 from agent_reach_gateway.store.interface import (
+    Feed,
     Position,
     Query,
     StoreUnavailable,
@@ -82,6 +83,8 @@ class OpenTasks:
         for earlier in known:
             if task is None or task.stored.uid != earlier.stored.uid:
                 self._deleted(earlier)
+            elif task.revision < earlier.revision:
+                self._go_back_to(task)
         if task:
             self.observe(task)
         return task
@@ -130,21 +133,60 @@ class OpenTasks:
                 watch.wake.set()
 
     async def run(self) -> None:
-        async for change in self._store.unsettled():
+        feeds = self._store.unsettled()
+        unlisted = set(feeds)
+        async with asyncio.TaskGroup() as group:
+            for feed in feeds:
+                group.create_task(self._follow(feed, unlisted))
+
+    async def _follow(self, feed: Feed, unlisted: set[Feed]) -> None:
+        async for change in feed.changes:
             match change:
-                case Changed(task):
+                case Changed(task) if feed.covers(task.id):
                     self.observe(task)
                 case Left(task):
                     self._depart(task)
                 case Listed(tasks):
-                    listed = {task.id for task in tasks}
-                    # No departure is noted: one that is newer than the list will be seen again.
-                    for task in [task for task in self._tasks.values() if task.id not in listed]:
-                        self._drop(task)
-                    for task in tasks:
-                        self.observe(task)
+                    self._take_list([task for task in tasks if feed.covers(task.id)], feed)
                     tasks.clear()
-                    self.loaded.set()
+                    unlisted.discard(feed)
+                    if not unlisted:
+                        self.loaded.set()
+
+    def _take_list(self, tasks: Sequence[Task], feed: Feed) -> None:
+        listed = {task.id for task in tasks}
+        # No departure is noted: one that is newer than the list will be seen again.
+        for task in self.all():
+            if task.id not in listed and feed.covers(task.id):
+                self._drop(task)
+        for task in tasks:
+            self.observe(task)
+            kept = self._tasks.get(task.id)
+            if kept is None or _supersedes(kept, task):
+                self._background.spawn(self._settle_doubt(task))
+
+    async def _settle_doubt(self, listed: Task) -> None:
+        """We have seen a later copy. Either the list is a moment old, or the store went back."""
+        while True:
+            departed = self._departed.get(listed.stored.uid, -1)
+            with suppress(StoreUnavailable):
+                task = await self.fetch(listed.id)
+                if task and task.stored.uid == listed.stored.uid and task.revision <= departed:
+                    self._go_back_to(task)
+                return
+            await asyncio.sleep(_RECHECK_PAUSE_S)
+
+    def _go_back_to(self, task: Task) -> None:
+        """After a failover or a restore, the copies that we have seen since no longer exist."""
+        self._departed.pop(task.stored.uid, None)
+        for watch in self._watches.get(task.id, ()):
+            if _supersedes(watch.task, task):
+                watch.task = task
+                watch.wake.set()
+        if (known := self._tasks.get(task.id)) and _supersedes(known, task):
+            del self._tasks[task.id]
+            self._notify(known, None)
+        self.observe(task)
 
     def _depart(self, task: Task) -> None:
         uid = task.stored.uid

@@ -6,7 +6,7 @@ from contextlib import suppress
 from agent_reach.kube.follow import Changed, Left, Listed
 from agent_reach.resources.context import Header
 from agent_reach_gateway.service.background import now
-from agent_reach_gateway.service.capacity import Capacity
+from agent_reach_gateway.service.capacity import Room
 from agent_reach_gateway.service.membership import Membership
 from agent_reach_gateway.store.interface import ContextStore, Stale, StoreUnavailable
 from agent_reach_gateway.store.objects import Objects
@@ -16,7 +16,7 @@ _SWEEP_EVERY_S = 2.0
 
 class Shelf:
     def __init__(
-        self, store: ContextStore, objects: Objects | None, capacity: Capacity, members: Membership
+        self, store: ContextStore, objects: Objects | None, capacity: Room, members: Membership
     ) -> None:
         self.store = store
         self.objects = objects

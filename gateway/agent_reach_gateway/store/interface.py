@@ -1,19 +1,20 @@
 """What the gateway asks of a store."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
 from agent_reach.kube.follow import Changed, Left, Listed
 from agent_reach.resources.context import Header
-from agent_reach.usage import UsageReport
 from agent_reach.wire import State
 from agent_reach_gateway.lifecycle.task import Task
 
 Change = Listed[Task] | Changed[Task] | Left[Task]
 Position = tuple[datetime, str]
 """When a task was accepted, and its id. Lists run from the greatest down."""
+
+ENOUGH_FOR_A_PAGE = 1000
 
 
 class StoreError(Exception):
@@ -30,6 +31,10 @@ class WriteUncertain(StoreUnavailable):
 
 class StoreRefused(StoreUnavailable):
     """It will go on refusing until a person mends something, such as a permission or a policy."""
+
+
+class StoreUnfit(StoreRefused):
+    """The gateway must not run on it."""
 
 
 class NameTaken(StoreError):
@@ -82,6 +87,15 @@ class Query:
         )
 
 
+@dataclass(frozen=True)
+class Feed:
+    changes: AsyncIterator[Change]
+    """The unsettled tasks, and then each change to them, for ever. It may leave out what a
+    write to the same store object has returned."""
+    covers: Callable[[str], bool] = lambda _: True
+    """The ids that it speaks for."""
+
+
 class TaskStore(Protocol):
     """Every method may raise StoreUnavailable."""
 
@@ -95,18 +109,10 @@ class TaskStore(Protocol):
         """Replace the copy at `task.stored.version`. Raises Stale or TaskTooLarge."""
 
     async def find(self, query: Query) -> list[Position]:
-        """Where the published matches are. It may be a moment out of date."""
+        """Where the settled matches are, and maybe other tasks: all, or the newest
+        ENOUGH_FOR_A_PAGE at least. It may be a moment out of date."""
 
-    async def written_with_key(self, key: str) -> list[Task]:
-        """The hand-written tasks that have this idempotency key, by a consistent read."""
-
-    async def count(self) -> int: ...
-
-    def unsettled(self) -> AsyncIterator[Change]:
-        """The unsettled tasks, and then each change to them, for ever."""
-
-    def usage(self) -> AsyncIterator[UsageReport]:
-        """What settled tasks take up, whenever that is reported."""
+    def unsettled(self) -> Sequence[Feed]: ...
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Tasks as custom resources on the API server."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -18,6 +18,7 @@ from agent_reach_gateway.store import resource
 from agent_reach_gateway.store.gate import Gate
 from agent_reach_gateway.store.interface import (
     Change,
+    Feed,
     NameTaken,
     Position,
     Query,
@@ -92,6 +93,7 @@ class KubernetesStore:
         return [place for place in places if query.covers(place)]
 
     async def written_with_key(self, key: str) -> list[Task]:
+        """The hand-written tasks that have this idempotency key, by a consistent read."""
         async with self._request():
             fields = field_selector({"spec.idempotencyKey": key})
             found = await self._kube.list(kinds.TASK, fields=fields)
@@ -101,7 +103,28 @@ class KubernetesStore:
         async with self._request():
             return await self._kube.count(kinds.TASK)
 
-    async def unsettled(self) -> AsyncIterator[Change]:
+    def unsettled(self) -> Sequence[Feed]:
+        return [Feed(self._changes())]
+
+    def names(self) -> AsyncIterator[list[str]]:
+        return names_of(self._kube, kinds.TASK)
+
+    async def take_in(self, task: Task) -> None:
+        # The whole record may be too large for an annotation.
+        bare = Task(
+            id=task.id, admission=task.admission, updated_at=task.updated_at, payload=task.payload
+        )
+        created = await self.create(bare)
+        await self.swap(replace(task, stored=created.stored, first_uid=task.stored.uid))
+
+    async def delete(self, task: Task) -> None:
+        async with self._request():
+            try:
+                await self._kube.delete(kinds.TASK, task.id, version=task.stored.version)
+            except errors.Conflict:
+                raise Stale(task.id) from None
+
+    async def _changes(self) -> AsyncIterator[Change]:
         # `!=` also matches a Task that has no status yet.
         changes = follow(self._kube, kinds.TASK, self._read, fields="status.settled!=true")
         async for change in changes:
@@ -110,6 +133,7 @@ class KubernetesStore:
             yield change
 
     async def usage(self) -> AsyncIterator[usage.UsageReport]:
+        """What settled tasks take up, whenever that is reported."""
         fields = field_selector({"metadata.name": usage.CONFIG_MAP})
         async for found in snapshots(self._kube, kinds.CONFIG_MAP, fields=fields):
             try:
@@ -130,7 +154,7 @@ class KubernetesStore:
     def _as_stored(self, task: Task, record: str, written: Object, *, published: bool) -> Task:
         self._saw(written)
         stored = Stored(
-            uid=written["metadata"]["uid"],
+            uid=task.first_uid or written["metadata"]["uid"],
             version=written["metadata"]["resourceVersion"],
             size=resource.size_of(task, record),
             published=published,
@@ -140,3 +164,9 @@ class KubernetesStore:
 
     def _saw(self, found: Object) -> None:
         self._newest_version = max(self._newest_version, int(found["metadata"]["resourceVersion"]))
+
+
+async def names_of(kube: Kube, kind: kinds.Kind) -> AsyncIterator[list[str]]:
+    pages = kube.pages(kind, namespace=None, labels=None, fields=None, metadata_only=True)
+    async for page in pages:
+        yield [item["metadata"]["name"] for item in page["items"]]

@@ -10,6 +10,7 @@ from agent_reach.kube.kinds import CONTEXT
 from agent_reach.resources.context import HEADER_ANNOTATION, ContextSpec, Header
 from agent_reach_gateway.store.gate import Gate
 from agent_reach_gateway.store.interface import Stale, StoredContext, StoreUnavailable
+from agent_reach_gateway.store.kubernetes import names_of
 
 
 class KubernetesContexts:
@@ -67,3 +68,6 @@ class KubernetesContexts:
 
     def headers(self) -> AsyncIterator[Listed[Header] | Changed[Header] | Left[Header]]:
         return follow(self._kube, CONTEXT, Header.read, metadata_only=True)
+
+    def names(self) -> AsyncIterator[list[str]]:
+        return names_of(self._kube, CONTEXT)

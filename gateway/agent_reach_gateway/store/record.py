@@ -33,7 +33,7 @@ def write_record(task: Task) -> str:
     return text.decode()
 
 
-def read_record(text: str) -> Task:
+def read_record(text: str | bytes) -> Task:
     try:
         return _ADAPTER.validate_json(text).task
     except ValidationError as error:

@@ -128,7 +128,7 @@ def from_resource(resource: Object) -> Task:
         raise UnreadableRecord("its payload or result is damaged") from error
     awaits_admission = task.admission.route is None and not task.final
     stored = Stored(
-        uid=metadata["uid"],
+        uid=task.first_uid or metadata["uid"],
         version=metadata["resourceVersion"],
         size=size_of(task, record or ""),
         published=bool(status),

@@ -6,6 +6,9 @@
 {{- $_ = set $settings "tlsCert" "/etc/reach/tls/tls.crt" }}
 {{- $_ = set $settings "tlsKey" "/etc/reach/tls/tls.key" }}
 {{- end }}
+{{- if $gateway.redisCaSecret.name }}
+{{- $_ = set $settings "redisCa" (printf "/etc/reach/redis/%s" $gateway.redisCaSecret.key) }}
+{{- end }}
 {{- $unit := get (dict "s" 1 "m" 60 "h" 3600) (trunc -1 $settings.drainTimeout) }}
 {{- $drainSeconds := mul (regexFind "[0-9]+" $settings.drainTimeout | atoi) $unit }}
 {{- $unlistSeconds := 5 }}
@@ -64,6 +67,13 @@ spec:
                 secretKeyRef: {name: {{ quote .name }}, key: {{ quote .key }}}
             {{- end }}
             {{- end }}
+            {{- with $gateway.redisPasswordSecret }}
+            {{- if .name }}
+            - name: REACH_REDIS_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ quote .name }}, key: {{ quote .key }}}
+            {{- end }}
+            {{- end }}
             {{- with $gateway.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -89,6 +99,9 @@ spec:
             {{- if $gateway.tlsSecret }}
             - {name: tls, mountPath: /etc/reach/tls, readOnly: true}
             {{- end }}
+            {{- if $gateway.redisCaSecret.name }}
+            - {name: redis-ca, mountPath: /etc/reach/redis, readOnly: true}
+            {{- end }}
             {{- with $gateway.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -96,6 +109,14 @@ spec:
         - {name: tmp, emptyDir: {}}
         {{- with $gateway.tlsSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $gateway.redisCaSecret }}
+        {{- if .name }}
+        - name: redis-ca
+          secret:
+            secretName: {{ quote .name }}
+            items: [{key: {{ quote .key }}, path: {{ quote .key }}}]
+        {{- end }}
         {{- end }}
         {{- with $gateway.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -13,6 +13,14 @@ rules:
   - apiGroups: [agentreach.dev]
     resources: [tasks]
     verbs: [get, list, watch, create]
+  {{- with .Values.gateway.settings }}
+  {{- if or (ne (.store | default "kubernetes") "kubernetes") .previousStore }}
+  # To move them from one store to the other.
+  - apiGroups: [agentreach.dev]
+    resources: [tasks]
+    verbs: [delete]
+  {{- end }}
+  {{- end }}
   - apiGroups: [agentreach.dev]
     resources: [tasks/status]
     verbs: [update]

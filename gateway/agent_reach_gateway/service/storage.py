@@ -1,0 +1,143 @@
+"""The stores that the settings ask for, each with the budget that goes with it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import structlog
+
+from agent_reach import usage
+from agent_reach.kube.client import Kube
+from agent_reach.kube.errors import KubeError
+from agent_reach_gateway.admission.budget import REDIS_REMEDIES, Budget
+from agent_reach_gateway.service.background import Background
+from agent_reach_gateway.service.capacity import Capacity, Room
+from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.switch import Switch
+from agent_reach_gateway.settings import GatewaySettings
+from agent_reach_gateway.store import moving, split
+from agent_reach_gateway.store.gate import Gate
+from agent_reach_gateway.store.interface import ContextStore, StoreError, StoreUnfit, TaskStore
+from agent_reach_gateway.store.kubernetes import KubernetesStore
+from agent_reach_gateway.store.kubernetes_contexts import KubernetesContexts
+
+if TYPE_CHECKING:
+    from agent_reach_gateway.store.redis.server import Server
+
+_TRY_AGAIN_S = 1
+
+log = structlog.get_logger()
+
+
+class Storage:
+    tasks: TaskStore
+    contexts: ContextStore
+    open_tasks: OpenTasks
+    room: Room
+    """For what the gateway makes."""
+    capacity: Capacity
+    """Of Kubernetes, which always has the Tasks that people write."""
+
+    def __init__(
+        self, settings: GatewaySettings, kube: Kube, gate: Gate, background: Background
+    ) -> None:
+        self._settings = settings
+        self._on_redis = settings.store != "kubernetes"
+        lease_s = settings.lease_duration.total_seconds()
+        self._switch = Switch(kube, "redis" if self._on_redis else "kubernetes", lease_s)
+        self.resources = KubernetesStore(kube, gate)
+        self._kubernetes = moving.Side(self.resources, KubernetesContexts(kube, gate))
+        self._server: Server | None = None
+        self._redis: moving.Side | None = None
+        self.opened = asyncio.Event()
+
+        budget = Budget(settings.store_max_tasks, settings.store_max_bytes, settings.caller_share)
+        self.room = self.capacity = Capacity(self.resources, budget)
+        self.tasks, self.contexts = self.resources, self._kubernetes.contexts
+        if url := settings.store if self._on_redis else settings.previous_store:
+            self._add_redis(url)
+        self.open_tasks = OpenTasks(self.tasks, background)
+        self.open_tasks.listeners.append(
+            lambda old, new: self._room_of((old or new).id).task_changed(old, new)  # type: ignore[union-attr]
+        )
+
+    def _add_redis(self, url: str) -> None:
+        from agent_reach_gateway.service.redis_room import RedisRoom
+        from agent_reach_gateway.store.redis.contexts import RedisContexts
+        from agent_reach_gateway.store.redis.link import Address
+        from agent_reach_gateway.store.redis.server import Server
+        from agent_reach_gateway.store.redis.tasks import RedisTasks
+
+        settings, password = self._settings, self._settings.redis_password
+        address = Address(url, password.get_secret_value() if password else None, settings.redis_ca)
+        self._server = Server(address, settings.namespace)
+        tasks = RedisTasks(self._server)
+        self._redis = moving.Side(tasks, RedisContexts(self._server))
+        if self._on_redis:
+            limits = settings.store_max_tasks, settings.redis_max_bytes, settings.caller_share
+            self.room = RedisRoom(tasks, Budget(*limits, REDIS_REMEDIES))
+            self.tasks, self.contexts = (
+                split.SplitStore(tasks, self.resources),
+                self._redis.contexts,
+            )
+
+    async def open(self) -> None:
+        """Until our store answers and has the data. Raises StoreUnfit."""
+        await _patiently(self._open)
+        self.opened.set()
+
+    async def confirm(self) -> None:
+        """Call once we hold a Lease."""
+        await _patiently(self._switch.confirm)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._switch.guard())
+            group.create_task(self.open_tasks.run())
+            for room in {self.room, self.capacity}:
+                group.create_task(room.run())
+
+    async def close(self) -> None:
+        if self._server:
+            with suppress(OSError):
+                await self._server.link.close()
+
+    def _room_of(self, task_id: str) -> Room:
+        return self.room if split.is_own(task_id) else self.capacity
+
+    async def _open(self) -> None:
+        if self._server and self._on_redis:
+            await self._server.check(self._settings.redis_max_bytes)
+        if not await self._switch.is_needed():
+            return
+        if self._redis is None:
+            raise StoreUnfit(
+                "The tasks and their keys are in Redis. Give its URL as --store, or as "
+                "--previous-store to move them back. If it is lost for good, delete the Lease "
+                f"{usage.STORE_LEASE}."
+            )
+        source, target = self._kubernetes, self._redis
+        if not self._on_redis:
+            source, target = target, source
+            if (count := await moving.count(source)) > self._settings.store_max_tasks:
+                raise StoreUnfit(
+                    f"Redis has {count:,} tasks and contexts, which is over --store-max-tasks. "
+                    "Raise that, or run on Redis with a lower --redis-max-bytes until they fit."
+                )
+        await self._switch.make(partial(moving.move, source, target))
+
+
+async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
+    failures = 0
+    while True:
+        try:
+            return await step()
+        except StoreUnfit:
+            raise
+        except (StoreError, KubeError) as error:
+            failures += 1
+            if failures.bit_count() == 1:
+                log.warning("store_not_opened", failures=failures, error=str(error))
+            await asyncio.sleep(_TRY_AGAIN_S)

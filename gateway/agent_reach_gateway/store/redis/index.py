@@ -1,0 +1,64 @@
+"""How settled tasks are filed for the list filters. Pure, and part of the stored format.
+
+A term stands for one value of one filter. A place is a `Position`, as text that sorts alike.
+"""
+
+import base64
+import hashlib
+from datetime import UTC, datetime, timedelta
+
+from agent_reach_gateway.lifecycle.task import Task
+from agent_reach_gateway.store.interface import Position, Query
+
+TERM_LENGTH = 12
+AFTER_EVERY_PLACE = "~"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+_TIME_LENGTH = 15
+
+
+def _terms(**filters: str | None) -> list[str]:
+    given = (f"{name}={value}" for name, value in filters.items() if value is not None)
+    digests = (hashlib.blake2b(each.encode(errors="replace"), digest_size=9) for each in given)
+    return [base64.b64encode(each.digest()).decode() for each in digests]
+
+
+def terms_of(task: Task) -> list[str]:
+    admission = task.admission
+    return _terms(
+        every="",
+        state=task.state,
+        agent=task.agent,
+        capability=task.capability,
+        source=admission.source,
+        trace=admission.trace_id,
+        session=admission.envelope.session_id,
+        key=admission.envelope.idempotency_key,
+        code=task.error.code if task.error else None,
+        dead_letter="" if task.dead_letter else None,
+    )
+
+
+def terms_for(query: Query) -> list[str]:
+    """Nearly every task is no dead letter, so that is left for the reader to check."""
+    return _terms(
+        state=query.state,
+        agent=query.agent,
+        capability=query.capability,
+        source=query.source,
+        trace=query.trace_id,
+        session=query.session_id,
+        key=query.idempotency_key,
+        code=query.code,
+        dead_letter="" if query.dead_letter else None,
+    ) or _terms(every="")
+
+
+def place_of(position: Position) -> str:
+    moment, task_id = position
+    return f"{max((moment - _EPOCH) // _TICK, 0):0{_TIME_LENGTH}x}{task_id}"
+
+
+def position_at(place: str) -> Position:
+    return _EPOCH + int(place[:_TIME_LENGTH], 16) * _TICK, place[_TIME_LENGTH:]

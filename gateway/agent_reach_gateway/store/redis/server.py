@@ -1,0 +1,52 @@
+"""One installation's part of a Redis server."""
+
+from typing import Any
+
+import structlog
+
+from agent_reach_gateway.store.interface import StoreUnavailable, StoreUnfit
+from agent_reach_gateway.store.redis import scripts
+from agent_reach_gateway.store.redis.link import Address, Link
+
+log = structlog.get_logger()
+
+
+class Server:
+    def __init__(self, address: Address, namespace: str) -> None:
+        self.address = address
+        self.prefix = f"reach:{{{namespace}}}:"
+        self.link = Link(address)
+
+    async def run(self, script: scripts.Script, *arguments: str | bytes | int | float) -> Any:
+        return await self.link.call("EVALSHA", script.sha, 1, self.prefix, *arguments)
+
+    async def check(self, max_bytes: int) -> None:
+        """Raises StoreUnfit, and warns of what could lose or refuse a task."""
+        key = f"{self.prefix}format"
+        if (found := await self.link.call("GET", key)) is None:
+            await self.link.call("SET", key, scripts.FORMAT, "NX")
+        elif found != scripts.FORMAT:
+            raise StoreUnfit("A later release has written to this Redis. Upgrade the gateway.")
+        config = await self._config()
+        if (config.get("appendonly"), config.get("appendfsync")) != ("yes", "always"):
+            log.warning(
+                "redis_not_synced",
+                appendonly=config.get("appendonly", "not shown"),
+                appendfsync=config.get("appendfsync", "not shown"),
+                remedy="a crash of Redis can lose accepted tasks and their keys; "
+                "set appendonly yes and appendfsync always",
+            )
+        if 0 < int(config.get("maxmemory", 0)) < max_bytes:
+            log.warning(
+                "redis_too_small",
+                maxmemory=int(config["maxmemory"]),
+                remedy="it fills before old tasks make room; lower --redis-max-bytes",
+            )
+
+    async def _config(self) -> dict[str, str]:
+        try:
+            found = await self.link.call("CONFIG", "GET", "append*", "maxmemory")
+        except StoreUnavailable:
+            return {}  # Managed servers do not show it.
+        words = [each.decode(errors="replace") for each in found]
+        return dict(zip(words[::2], words[1::2], strict=True))

@@ -1,0 +1,249 @@
+"""What the gateway may count on, on both stores."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from agent_reach.kube.follow import Changed, Left, Listed
+from agent_reach.resources.context import Header
+from agent_reach.wire import Failure, State
+from agent_reach_gateway.admission.idempotency import random_name
+from agent_reach_gateway.lifecycle.task import Route, Stored
+from agent_reach_gateway.store import moving
+from agent_reach_gateway.store.gate import Gate
+from agent_reach_gateway.store.interface import NameTaken, Query, Stale, position
+from agent_reach_gateway.store.kubernetes import KubernetesStore
+from agent_reach_gateway.store.kubernetes_contexts import KubernetesContexts
+from agent_reach_gateway.store.redis.contexts import RedisContexts
+from agent_reach_gateway.store.redis.link import Address
+from agent_reach_gateway.store.redis.server import Server
+from agent_reach_gateway.store.redis.tasks import RedisTasks
+from support.tasks import new_task
+from support.valkey import running_valkey
+
+AWKWARD = '{"z":1.0,"big":12345678901234567890123,"n":null,"s":"退款<&>\\u0000"}'
+KINDS = ("kubernetes", "redis")
+
+
+@pytest.fixture(scope="module")
+async def valkey():
+    async with running_valkey() as valkey:
+        yield valkey
+
+
+@pytest.fixture
+async def connect(kube, valkey):
+    """Each call is as another replica."""
+    server = Server(Address(valkey.url), kube.namespace)
+
+    def side(kind):
+        if kind == "redis":
+            return moving.Side(RedisTasks(server), RedisContexts(server))
+        return moving.Side(KubernetesStore(kube, Gate()), KubernetesContexts(kube, Gate()))
+
+    yield side
+    await server.link.close()
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def store(connect, kind):
+    return connect(kind).tasks
+
+
+@pytest.fixture
+def contexts(connect, kind):
+    return connect(kind).contexts
+
+
+def task_of(source="shop", trace_id="trace", **options):
+    task = new_task(**options)
+    admission = replace(
+        task.admission, accepted_at=datetime.now(UTC), source=source, trace_id=trace_id
+    )
+    return replace(task, id=random_name(), admission=admission, payload=AWKWARD)
+
+
+def changed(task, **fields):
+    return replace(task, revision=task.revision + 1, **fields)
+
+
+def ended(task, state=State.SUCCEEDED, **fields):
+    return changed(task, state=state, finished_at=datetime.now(UTC), **fields)
+
+
+def header_of(name="doc-a", size=3):
+    later = datetime.now(UTC) + timedelta(hours=1)
+    return Header(name=name, type="Document", owner="shop", size=size, expires_at=later)
+
+
+async def next_of(changes):
+    return await asyncio.wait_for(anext(changes), 15)
+
+
+async def test_a_task_reads_back_as_it_was_written(store):
+    task = task_of(idempotency_key="退款 1")
+    created = await store.create(task)
+    assert await store.get(task.id) == created
+    assert replace(created, stored=Stored()) == task
+
+    done = await store.swap(ended(created, result=AWKWARD, late_result='"' + "<" * 9000 + '"'))
+
+    assert await store.get(task.id) == done
+    assert done.stored.uid == created.stored.uid
+    assert await store.get(random_name()) is None
+
+
+async def test_of_many_creates_and_of_many_swaps_one_wins(store):
+    task = task_of()
+    creates = await asyncio.gather(*(store.create(task) for _ in range(8)), return_exceptions=True)
+    (created,) = (each for each in creates if not isinstance(each, NameTaken))
+
+    tries = (store.swap(changed(created, owner=f"replica-{number}")) for number in range(8))
+    swaps = await asyncio.gather(*tries, return_exceptions=True)
+
+    (won,) = (each for each in swaps if not isinstance(each, Stale))
+    assert await store.get(task.id) == won
+
+
+async def test_a_copy_of_a_deleted_task_cannot_be_written_over_its_successor(store):
+    first = await store.create(task := task_of())
+    await store.delete(first)
+    with pytest.raises(Stale):
+        await store.swap(changed(first))
+
+    second = await store.create(task)
+
+    assert second.stored.uid != first.stored.uid
+    with pytest.raises(Stale):
+        await store.swap(changed(first))
+    with pytest.raises(Stale):
+        await store.delete(first)
+
+
+async def test_each_filter_finds_its_settled_tasks(store):
+    async def settled(task, **fields):
+        return position(await store.swap(ended(await store.create(task), **fields)))
+
+    plain = await settled(task_of(), answered_by="clerk")
+    keyed = await settled(task_of("web", "t,2", idempotency_key="退款=1", session_id="s"))
+    dead = await settled(
+        task_of("web", route=Route(capability="pay")),
+        state=State.FAILED,
+        error=Failure(code="agent_error", message="No"),
+        dead_letter=True,
+    )
+    cases = [
+        (Query(), [plain, keyed, dead]),
+        (Query(state=State.SUCCEEDED), [plain, keyed]),
+        (Query(agent="clerk"), [plain]),
+        (Query(capability="pay"), [dead]),
+        (Query(source="web"), [keyed, dead]),
+        (Query(trace_id="t,2"), [keyed]),
+        (Query(session_id="s"), [keyed]),
+        (Query(idempotency_key="退款=1"), [keyed]),
+        (Query(code="agent_error"), [dead]),
+        (Query(dead_letter=True), [dead]),
+        (Query(source="web", state=State.SUCCEEDED), [keyed]),
+        (Query(source="shop", capability="pay"), []),
+        (Query(since=keyed[0]), [keyed, dead]),
+        (Query(before=keyed), [plain]),
+    ]
+
+    assert [(query, sorted(await store.find(query))) for query, _ in cases] == cases
+
+
+async def test_a_task_that_changes_after_its_end_is_found_by_what_it_is_now(store):
+    task = await store.swap(ended(await store.create(task_of()), State.FAILED, dead_letter=True))
+
+    await store.swap(changed(task, dead_letter=False))
+
+    assert await store.find(Query(dead_letter=True)) == []
+    assert await store.find(Query(state=State.FAILED)) == [position(task)]
+
+
+async def test_another_replica_sees_the_unsettled_tasks_and_then_each_change(store, connect, kind):
+    waiting = await store.create(task_of())
+    await store.swap(ended(await store.create(task_of())))
+    (feed,) = connect(kind).tasks.unsettled()
+
+    async with aclosing(feed.changes) as changes:
+        assert await next_of(changes) == Listed([waiting])
+        new = await store.create(task_of())
+        assert await next_of(changes) == Changed(new)
+        moved = await store.swap(changed(waiting, owner="two"))
+        assert await next_of(changes) == Changed(moved)
+        done = await store.swap(ended(moved))
+        match await next_of(changes):
+            case Left(last):
+                assert replace(last, stored=moved.stored) == moved
+            case other:
+                assert other == Changed(done)
+        owing = await store.swap(changed(done, owes_session=True))
+        assert await next_of(changes) == Changed(owing)
+
+
+async def test_a_context_is_written_by_compare_and_swap(contexts):
+    first = await contexts.write(header_of(), b"\x00\xff\n")
+    with pytest.raises(Stale):
+        await contexts.write(header_of(), b"two")
+    assert (await contexts.read("doc-a")).content == b"\x00\xff\n"
+
+    second = await contexts.write(first.model_copy(update={"size": 0}), b"")
+
+    assert (await contexts.header("doc-a"), (await contexts.read("doc-a")).content) == (second, b"")
+    for stale in (contexts.write(first, b"old"), contexts.delete(first)):
+        with pytest.raises(Stale):
+            await stale
+    await contexts.delete(second)
+    await contexts.delete(second)
+    assert await contexts.read("doc-a") is None
+    with pytest.raises(Stale):
+        await contexts.write(second, b"back")
+
+
+async def test_the_headers_of_contexts_are_followed(contexts):
+    first = await contexts.write(header_of(), b"one")
+
+    async with aclosing(contexts.headers()) as changes:
+        assert await next_of(changes) == Listed([first])
+        large = header_of("doc-b").model_copy(update={"in_object_store": True})
+        second = await contexts.write(large, None)
+        assert await next_of(changes) == Changed(second)
+        await contexts.delete(first)
+        left = await next_of(changes)
+
+    assert (type(left), left.item.name) == (Left, "doc-a")
+    assert (await contexts.read("doc-b")).content is None
+
+
+async def test_a_move_that_stops_halfway_is_taken_up_again_and_loses_nothing(connect, kind):
+    (other,) = set(KINDS) - {kind}
+    source, target = connect(kind), connect(other)
+    tasks = [await source.tasks.create(task_of()) for _ in range(20)]
+    tasks[0] = await source.tasks.swap(ended(tasks[0], result=AWKWARD))
+    await source.contexts.write(header_of(), b"one")
+    await target.tasks.take_in(tasks[1])  # Copied, and not yet deleted.
+
+    async def stop_once_tasks_have_moved():
+        if await moving.count(target) > 2:
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        await moving.move(source, target, stop_once_tasks_have_moved)
+    assert 0 < await moving.count(source) < 20
+    await moving.move(source, target, lambda: asyncio.sleep(0))
+
+    for task in tasks:
+        found = await target.tasks.get(task.id)
+        assert found.stored.uid == task.stored.uid
+        assert replace(found, stored=task.stored, first_uid=None) == task
+    assert (await target.contexts.read("doc-a")).content == b"one"
+    assert await moving.count(source) == 0
