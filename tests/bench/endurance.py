@@ -1,0 +1,109 @@
+"""What the servers use over time."""
+
+import asyncio
+import os
+import re
+import ssl
+import statistics
+from collections import Counter
+from contextlib import AsyncExitStack
+
+from bench.load import Refused, closed_loop, cpu_seconds, memory_mib, verdict
+from bench.stage import installation, offer_echo, peer, task_sender
+from bench.table import fill
+from support.agents import acknowledge
+from support.polling import eventually
+from support.valkey import running_valkey
+
+_IDLE_S = 30
+_SLICES = 15
+
+
+async def task_reads(mesh):
+    """As the API server has counted them."""
+    plane = mesh.control_plane
+    tls = ssl.create_default_context(cafile=plane.directory / "serving.crt")
+    url, admin = f"https://127.0.0.1:{plane.port}/metrics", f"Bearer {plane.token}"
+    async with mesh.session.get(url, ssl=tls, headers={"Authorization": admin}) as response:
+        pattern = r'^apiserver_request_total\{.*resource="tasks".*verb="(?:GET|LIST|PUT)".*\} (.*)'
+        return sum(map(float, re.findall(pattern, await response.text(), re.MULTILINE)))
+
+
+async def idle(plane):
+    """2,000 long tasks open at once"""
+    async with installation(plane) as mesh:
+        agent, gateway = await mesh.agent(acknowledge), mesh.gateway
+        for _ in range(100):
+            await asyncio.gather(
+                *(gateway.start(agent.target, timeout_ms=10**6) for _ in range(20))
+            )
+        await eventually(lambda: len(agent.calls) == 2000, 120)
+        await mesh.operator.kill()  # It counts the Tasks every few seconds, open or not.
+        await asyncio.sleep(10)
+        reads, cpu = await task_reads(mesh), cpu_seconds(gateway.server.pid)
+        await asyncio.sleep(_IDLE_S)
+        cpu = cpu_seconds(gateway.server.pid) - cpu
+        return [
+            verdict("requests to the store", await task_reads(mesh) - reads, at_most=0),
+            verdict("per cent of a core", 100 * cpu / _IDLE_S, at_most=5),
+        ]
+
+
+async def soak(plane):
+    """SOAK_MINUTES (15) of full load on each store, with retention running"""
+    met = []
+    for store in ("kubernetes", "redis"):
+        async with AsyncExitStack() as stack:
+            flags = ()
+            if store == "redis":
+                valkey = await stack.enter_async_context(running_valkey())
+                flags = "--store", valkey.url, "--redis-max-bytes", "256MiB"
+            echo = await stack.enter_async_context(peer(plane, "echo"))
+            mesh = await stack.enter_async_context(installation(plane, *flags))
+            await fill(mesh, echo, {f"c{n}": {"examples": [f"job {n}"]} for n in range(49)}, 1)
+            await offer_echo(mesh, echo)
+            met += await _turn_over(mesh, store)
+            if flags:
+                info = await valkey.call("INFO", "memory")
+                weight = await valkey.call("GET", f"reach:{{{mesh.kube.namespace}}}:bytes")
+                print(f"  Valkey uses {info['used_memory'] / int(weight):.2f} of what is counted")
+    return met
+
+
+async def _turn_over(mesh, store):
+    new_sender, refusals = task_sender(mesh, idempotency_window_s=10), Counter()
+
+    def patient_sender():
+        post = new_sender()
+
+        async def send():
+            while True:
+                try:
+                    return await post()
+                except Refused as refusal:
+                    if refusal.args[0] not in ("429", "503"):
+                        raise
+                    refusals[refusal.args[0]] += 1
+                    await asyncio.sleep(1)
+
+        send.close = post.close
+        return send
+
+    seconds = float(os.environ.get("SOAK_MINUTES", 15)) * 60 / _SLICES
+    rates, gateway, operator = [], [], []
+    for _ in range(_SLICES):
+        rates.append((await closed_loop(patient_sender, 32, seconds)).rate)
+        gateway.append(memory_mib(mesh.gateway.server.pid))
+        operator.append(memory_mib(mesh.operator.pid))
+    third = _SLICES // 3
+    late = rates[third:]
+    print(
+        f"  {store}: {sum(rates) * seconds:.0f} tasks, {refusals.total()} refusals; once full, "
+        f"{statistics.median(late):.0f}/s ({min(late):.0f}-{max(late):.0f})"
+    )
+    met = []
+    for name, sizes, limit in (("gateway", gateway, 300), ("operator", operator, 150)):
+        growth = max(sizes[-third:]) / max(sizes[third:-third])
+        met.append(verdict(f"{name}'s memory, in MiB", max(sizes), at_most=limit))
+        met.append(verdict("its last third over its second", growth, at_most=1.05))
+    return met

@@ -1,0 +1,133 @@
+"""A load generator that costs little, as it shares the cores with what it measures."""
+
+import asyncio
+import json
+import re
+import statistics
+import time
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from urllib.parse import urlsplit
+
+_LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
+_TICKS_PER_S = 100
+
+
+@dataclass(frozen=True)
+class Sample:
+    rate: float
+    p50_ms: float
+    p99_ms: float
+
+
+class Poster:
+    """One connection. `make` gives the headers and the JSON of a request."""
+
+    def __init__(self, url, make, expect=b""):
+        self._url, self._make, self._expect = urlsplit(url), make, expect
+        self._streams = None
+
+    async def __call__(self):
+        url, (headers, value) = self._url, self._make()
+        self._streams = self._streams or await asyncio.open_connection(url.hostname, url.port)
+        (reader, writer), body = self._streams, json.dumps(value).encode()
+        lines = "".join(f"{name}: {text}\r\n" for name, text in headers.items())
+        head = (
+            f"POST {url.path}{'?' * bool(url.query)}{url.query} HTTP/1.1\r\nHost: {url.netloc}\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n{lines}\r\n"
+        )
+        writer.write(head.encode() + body)
+        reply = await reader.readuntil(b"\r\n\r\n")
+        answer = await reader.readexactly(int(_LENGTH.search(reply)[1]))
+        if reply[9:12] != b"200" or self._expect not in answer:
+            raise Refused(reply[9:12].decode(), answer[:400])
+
+    def close(self):
+        if self._streams:
+            self._streams[1].close()
+
+
+class Refused(Exception):
+    pass
+
+
+async def closed_loop(new_client, clients, seconds):
+    """Each client sends its next request when it has the answer to its last."""
+    latencies, began = [], time.perf_counter()
+
+    async def keep_sending(send):
+        while (start := time.perf_counter()) < began + seconds:
+            await send()
+            latencies.append(time.perf_counter() - start)
+
+    await _with_clients(new_client, clients, keep_sending)
+    return _sample(latencies, time.perf_counter() - began)
+
+
+async def open_loop(new_client, rate, seconds):
+    """At a fixed rate. Latency counts from when a request was due, so falling behind shows."""
+    latencies, began, numbers = [], time.perf_counter(), count()
+
+    async def keep_sending(send):
+        while (offset := next(numbers) / rate) < seconds:
+            await asyncio.sleep(began + offset - time.perf_counter())
+            await send()
+            latencies.append(time.perf_counter() - began - offset)
+
+    await _with_clients(new_client, 32, keep_sending)
+    return _sample(latencies, time.perf_counter() - began)
+
+
+async def _with_clients(new_client, clients, work):
+    senders = [new_client() for _ in range(clients)]
+    try:
+        await asyncio.gather(*map(work, senders))
+    finally:
+        for sender in senders:
+            if hasattr(sender, "close"):
+                sender.close()
+
+
+def _sample(latencies, elapsed):
+    cuts = statistics.quantiles(latencies, n=100, method="inclusive")
+    return Sample(len(latencies) / elapsed, cuts[49] * 1000, cuts[98] * 1000)
+
+
+async def interleaved(runs, rounds):
+    """Each of `runs` in turn, `rounds` times, after one round to warm up."""
+    samples = {name: [] for name in runs}
+    for _ in range(rounds + 1):
+        for name, run in runs.items():
+            samples[name].append(await run())
+    return {name: Series(name, taken[1:]) for name, taken in samples.items()}
+
+
+class Series:
+    """The medians of repeated samples. It prints them, with the least and the most."""
+
+    def __init__(self, name, samples):
+        parts = []
+        for field, unit in (("rate", "/s"), ("p50_ms", " ms p50"), ("p99_ms", " ms p99")):
+            values = [getattr(each, field) for each in samples]
+            setattr(self, field, median := statistics.median(values))
+            digits = 0 if field == "rate" else 1
+            spread = f"{min(values):.{digits}f}-{max(values):.{digits}f}"
+            parts.append(f"{median:.{digits}f}{unit} ({spread})")
+        print(f"  {name:<38} {', '.join(parts)}", flush=True)
+
+
+def verdict(what, value, *, at_least=None, at_most=None):
+    met = value >= at_least if at_most is None else value <= at_most
+    target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
+    print(f"  {'met   ' if met else 'MISSED'} {what}: {value:.2f}; target {target}", flush=True)
+    return met
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / _TICKS_PER_S
+
+
+def memory_mib(pid):
+    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024

@@ -1,0 +1,75 @@
+"""What the benchmarks run on: installations with authentication and logging on, and peers."""
+
+import asyncio
+import os
+import secrets
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from agent_reach_cli.local.children import LOOPBACK, Child, free_port
+from bench.load import Poster
+from support.mesh import empty_mesh
+from support.secured import api_key
+
+PAYLOAD = {
+    "order": 1042,
+    "note": "Please refund this order, as the parcel came late. " * 9 + "x" * 15,
+}
+SCHEMA = {
+    "type": "object",
+    "properties": {"order": {"type": "integer"}, "note": {"type": "string", "maxLength": 1000}},
+    "required": ["order", "note"],
+}
+# One caller sends everything.
+_ONE_CALLER = ("--caller-rate", "100000", "--caller-share", "1")
+
+
+async def until_it_listens(child, port):
+    async def listens():
+        with suppress(OSError):
+            (await asyncio.open_connection(LOOPBACK, port))[1].close()
+            return True
+        return False
+
+    await child.wait_until(listens)
+
+
+@asynccontextmanager
+async def peer(plane, name, *arguments, env=None):
+    """Gives its URL."""
+    port = free_port()
+    command = [sys.executable, "-P", Path(__file__).with_name("peer.py"), name, str(port)]
+    log = plane.directory / f"{name}.log"
+    child = await Child.start(name, [*command, *arguments], log=log, env=os.environ | (env or {}))
+    try:
+        await until_it_listens(child, port)
+        yield f"http://{LOOPBACK}:{port}/"
+    finally:
+        await child.kill()
+
+
+@asynccontextmanager
+async def installation(plane, *flags, budget=()):
+    """An operator and one gateway."""
+    async with empty_mesh(plane, (*_ONE_CALLER, *flags, *budget)) as mesh:
+        mesh.admin_token = await api_key(mesh, "admin")
+        token = await api_key(mesh, name="shop")
+        mesh.headers = {"Authorization": f"Bearer {token}"}
+        await asyncio.gather(mesh.start_operator(*budget), mesh.add_replica())
+        yield mesh
+
+
+async def offer_echo(mesh, url):
+    await mesh.capability("echo", inputSchema=SCHEMA, outputSchema=SCHEMA)
+    spec = {"protocol": "HTTP", "endpoint": {"url": url}, "capabilities": [{"name": "echo"}]}
+    await mesh.declare("echo", **spec)
+    await mesh.until_routed("echo", lambda it: it["ready"] and it["capabilities"])
+
+
+def task_sender(mesh, **fields):
+    def make():
+        envelope = {"target": "router://capability/echo", "payload": PAYLOAD, **fields}
+        return mesh.headers, envelope | {"idempotency_key": secrets.token_hex(12)}
+
+    return lambda: Poster(f"{mesh.gateway.url}/v1/tasks?wait=30", make, b'"state":"succeeded"')

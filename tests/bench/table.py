@@ -1,0 +1,153 @@
+"""Routing, and the routing table at its largest."""
+
+import asyncio
+import statistics
+import time
+from functools import partial
+from random import Random
+
+from agent_reach.kube import kinds
+from bench.load import Poster, closed_loop, interleaved, memory_mib, open_loop, verdict
+from bench.stage import PAYLOAD, installation, peer
+from support.polling import eventually
+
+ROUNDS = 5
+_VERBS = [
+    "refund",
+    "track",
+    "cancel",
+    "renew",
+    "translate",
+    "summarise",
+    "book",
+    "check",
+    "move",
+    "list",
+]
+_THINGS = ["order", "parcel", "invoice", "flight", "contract"]
+_OPENINGS = ["please", "can you", "I need to", "help me", "I would like to"]
+
+
+def large_schema(number):
+    """About 2 KB, and unlike any other."""
+    field = {"type": "string", "description": "One of the fields that this capability takes."}
+    return {"type": "object", "properties": {f"field_{number}_{n}": field for n in range(22)}}
+
+
+async def fill(mesh, url, capabilities, per_agent=10):
+    """`capabilities` holds the spec of each by name."""
+    names = list(capabilities)
+    for start in range(0, len(names), per_agent):
+        own = names[start : start + per_agent]
+        await asyncio.gather(*(mesh.capability(name, **capabilities[name]) for name in own))
+        agent = f"agent-{start // per_agent}"
+        await mesh.declare(agent, endpoint={"url": url}, capabilities=[{"name": n} for n in own])
+
+    async def all_are_routed():
+        reply = await mesh.gateway.get(f"/v1/agents/{agent}")
+        return reply.status == 200 and reply["ready"] and len(reply["capabilities"]) == len(own)
+
+    await eventually(all_are_routed, 300)
+
+
+async def until_settled(mesh):
+    """The operator has written the last status."""
+
+    async def writes():
+        async with mesh.session.get(f"{mesh.operator.url}/metrics") as response:
+            return [line for line in (await response.text()).splitlines() if "_writes_" in line]
+
+    before = None
+    while True:
+        if before == (before := await writes()):
+            return
+        await asyncio.sleep(3)
+
+
+def router(mesh, envelope):
+    return lambda: Poster(f"{mesh.gateway.url}/v1/route", lambda: (mesh.headers, envelope()))
+
+
+async def by_capability(plane):
+    """POST /v1/route by capability, and 500 agents with 5,000 capabilities"""
+    async with (
+        peer(plane, "echo") as echo,
+        peer(plane, "empty") as empty,
+        installation(plane) as small,
+        installation(plane) as large,
+    ):
+        random = Random(1)
+
+        def envelope(size):
+            return {"target": f"router://capability/c{random.randrange(size)}", "payload": PAYLOAD}
+
+        senders = {"Empty FastAPI route": lambda: Poster(empty, lambda: ({}, envelope(10)))}
+        for mesh, size in ((small, 10), (large, 5000)):
+            await fill(mesh, echo, {f"c{n}": {"inputSchema": large_schema(n)} for n in range(size)})
+            await until_settled(mesh)
+            senders[f"{size} capabilities"] = router(mesh, partial(envelope, size))
+        runs = {name: partial(closed_loop, sender, 32, 3) for name, sender in senders.items()}
+        nothing, few, many = (await interleaved(runs, ROUNDS)).values()
+        return [
+            verdict("rate over the empty route's", few.rate / nothing.rate, at_least=0.5),
+            verdict("rate at 5,000 over that at 10", many.rate / few.rate, at_least=0.8),
+            *await readiness(large),
+        ]
+
+
+async def readiness(mesh):
+    async def shards():
+        found = await mesh.kube.list(kinds.CONFIG_MAP)
+        return {each["metadata"]["resourceVersion"] for each in found if each.get("immutable")}
+
+    before, delays = await shards(), []
+    for number in range(ROUNDS):
+        agent = await mesh.kube.get(kinds.AGENT, name := f"agent-{number}")
+        agent["spec"]["suspend"] = True
+        start = time.monotonic()
+        await mesh.kube.replace(kinds.AGENT, agent)
+        await mesh.until_routed(name, lambda it: not it["ready"])
+        delays.append(time.monotonic() - start)
+        await until_settled(mesh)
+    memory = [round(memory_mib(each.pid)) for each in (mesh.gateway.server, mesh.operator)]
+    print(f"  Readiness takes {statistics.median(delays):.2f} s; gateway and operator {memory} MiB")
+    assert before
+    return [
+        verdict("slowest readiness change, in s", max(delays), at_most=1),
+        verdict("shards of schemas rewritten", len(await shards() - before), at_most=0),
+    ]
+
+
+async def by_meaning(plane):
+    """POST /v1/route by meaning, among 50 capabilities"""
+    pairs = [(verb, thing) for verb in _VERBS for thing in _THINGS]
+    capabilities = {
+        f"{verb}-{thing}": {
+            "description": f"{verb} a customer's {thing}",
+            "examples": [f"{opening} {verb} my {thing}" for opening in _OPENINGS],
+        }
+        for verb, thing in pairs
+    }
+    random = Random(1)
+
+    def envelope(hits):
+        number = 0 if random.random() < hits else random.randrange(10**9)
+        query = "could you {} the {} with the number {}".format(*random.choice(pairs), number)
+        return {"target": "router://semantic", "query": query}
+
+    async with peer(plane, "echo") as echo, installation(plane) as mesh:
+        await fill(mesh, echo, capabilities)
+        await until_settled(mesh)
+        assert not any(line["level"] == "error" for line in mesh.gateway.server.logs())
+        fresh, mixed = (router(mesh, partial(envelope, hits)) for hits in (0, 0.65))
+        runs = {
+            "No cache hits, 32 at once": partial(closed_loop, fresh, 32, 3),
+            "65% hits, 32 at once": partial(closed_loop, mixed, 32, 3),
+            "No cache hits, 400/s offered": partial(open_loop, fresh, 400, 3),
+            "65% hits, 800/s offered": partial(open_loop, mixed, 800, 3),
+        }
+        _, _, at_400, at_800 = (await interleaved(runs, ROUNDS)).values()
+    return [
+        verdict("p99 at 400/s with no hits, in ms", at_400.p99_ms, at_most=120),
+        verdict("p99 at 800/s with 65% hits, in ms", at_800.p99_ms, at_most=70),
+    ]
