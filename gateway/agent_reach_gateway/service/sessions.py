@@ -29,6 +29,7 @@ from agent_reach_gateway.store.interface import Stale, StoreUnavailable
 HISTORY = TypeAdapter(History)
 _MAX_CONFLICTS = 20
 _AT_ONCE = 128
+_CATCH_UP_ON = 16
 
 
 def _stem(session_id: str) -> str:
@@ -75,6 +76,7 @@ class Sessions:
     async def show(self, reader: Reader, session_id: str, source: str | None) -> str:
         async with self.turns.take(name_of(reader)):
             name, is_in_use = await self._allowed(reader, session_id, source)
+            await self._catch_up(session_id)
             history, expires_at = await self._update(name, None)
         if history is None and not is_in_use:
             raise _not_found(session_id)
@@ -100,6 +102,16 @@ class Sessions:
                 with suppress(Stale):
                     return await self.shelf.remove(header)
         raise StoreUnavailable("the session changes too often to be deleted")
+
+    async def _catch_up(self, session_id: str) -> None:
+        """Another replica may have given out a receipt that our watch has yet to show."""
+        running = (task for task in self._unsettled(session_id) if task.open_attempt)
+        ids = [task.id for task in islice(running, _CATCH_UP_ON)]
+        await asyncio.gather(*map(self.open_tasks.fetch, ids))
+
+    def _unsettled(self, session_id: str | None) -> list[Task]:
+        tasks = self.open_tasks.all()
+        return [task for task in tasks if task.admission.envelope.session_id == session_id]
 
     async def _allowed(
         self, reader: Reader, session_id: str, source: str | None
@@ -178,11 +190,7 @@ class Sessions:
             size, lambda: {nonce: _redacted(task) for nonce, task in news.items()}
         )
         session_id = tasks[0].admission.envelope.session_id
-        unsettled = [
-            task.admission.nonce
-            for task in self.open_tasks.all()
-            if task.admission.envelope.session_id == session_id
-        ]
+        unsettled = [task.admission.nonce for task in self._unsettled(session_id)]
         return hear(history, (by_nonce | clean).values(), self.limits, unsettled)
 
     async def _read(self, name: str) -> tuple[Header | None, History | None]:

@@ -54,7 +54,7 @@ async def test_a_secret_that_one_capability_may_see_stays_out_of_the_session(mes
     payload = {"user": "ana", "password": "hunter2hunter2"}
 
     receipt = await mesh.gateway.send(agent.target, session_id=session, payload=payload)
-    (turn,) = (await mesh.other.get(f"/v1/sessions/{session}"))["turns"]
+    (turn,) = (await mesh.gateway.get(f"/v1/sessions/{session}"))["turns"]
 
     assert receipt["result"] == payload
     assert turn["request"] == turn["result"] == payload | {"password": "[REDACTED]"}
