@@ -1,5 +1,6 @@
 """The `reach` command. Each subcommand imports what it needs when it runs, so help stays quick."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,6 +17,9 @@ from agent_reach_cli.reading import read
 from agent_reach_cli.registry import agents, capabilities
 from agent_reach_cli.sidecar.command import sidecar
 from agent_reach_cli.tasks.commands import app as task_commands
+
+# At the default of 700, importing or parsing a list sets off one full collection after another.
+_SERVER_GC_THRESHOLD = 20_000
 
 app = typer.Typer(
     help="Agent-Reach: the delivery layer between AI agents on Kubernetes.",
@@ -89,6 +93,8 @@ def dev(
 @app.command(context_settings=_FLAGS_PARSED_LATER, add_help_option=False)
 def operator(context: typer.Context) -> None:
     """Run the operator, which turns Agents and Capabilities into routes."""
+    gc.set_threshold(_SERVER_GC_THRESHOLD)
+
     from agent_reach_cli.flags import parse_flags
     from agent_reach_operator.settings import OperatorSettings
 
@@ -102,6 +108,8 @@ def operator(context: typer.Context) -> None:
 @app.command(context_settings=_FLAGS_PARSED_LATER, add_help_option=False)
 def gateway(context: typer.Context) -> None:
     """Run a gateway, which accepts tasks and delivers them to agents."""
+    gc.set_threshold(_SERVER_GC_THRESHOLD)
+
     from agent_reach_cli.flags import parse_flags
     from agent_reach_gateway.settings import GatewaySettings
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -25,6 +26,7 @@ ADVICE = "must be a duration with a unit, such as 300ms, 90s, 1m30s, 2h or 7d"
 LONGEST = timedelta(days=3650)
 
 
+@lru_cache(maxsize=256)
 def parse_duration(text: str) -> timedelta:
     """Raise ValueError for anything else, a bare number included: its unit would be a guess."""
     if not re.fullmatch(PATTERN, text, re.ASCII):

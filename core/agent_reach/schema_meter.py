@@ -25,6 +25,8 @@ from agent_reach.schema_graph import FOR_PARTS, IN_PLACE, Graph, Node, replace_w
 MAX_CPU_SECONDS = 1.0
 MAX_PATTERN_STEPS = 50_000_000
 """For one string, or the property names of one object. A match cannot be stopped midway."""
+_GLANCE_SECONDS = 0.001
+_GLANCE_PATTERN_STEPS = 50_000
 
 UNION = "x-union"
 _CHECK = "x-check"
@@ -43,10 +45,13 @@ _Check = Callable[[Any], None]
 class Budget:
     """The time left for one value. It counts this thread's work, so load changes no verdict."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, glance: bool = False) -> None:
+        """A glance is short enough for the event loop. It ends with its first stretch of time."""
         self.exceeded: str | None = None
-        self._cpu_deadline = time.thread_time() + MAX_CPU_SECONDS
-        self.safe_until = time.monotonic() + MAX_CPU_SECONDS  # This clock is cheaper to read.
+        self.pattern_steps = _GLANCE_PATTERN_STEPS if glance else MAX_PATTERN_STEPS
+        self._cpu_deadline = 0 if glance else time.thread_time() + MAX_CPU_SECONDS
+        # This clock is cheaper to read.
+        self.safe_until = time.monotonic() + (_GLANCE_SECONDS if glance else MAX_CPU_SECONDS)
 
     def renew(self) -> None:
         left = 0 if self.exceeded else self._cpu_deadline - time.thread_time()
@@ -64,9 +69,9 @@ _budget: ContextVar[Budget] = ContextVar("budget")
 
 
 @contextmanager
-def budgeted() -> Iterator[Budget]:
+def budgeted(*, glance: bool = False) -> Iterator[Budget]:
     """Once the budget is exceeded, the validator's answers mean nothing."""
-    token = _budget.set(budget := Budget())
+    token = _budget.set(budget := Budget(glance=glance))
     try:
         yield budget
     finally:
@@ -186,7 +191,7 @@ def _pattern_gate(costs: list[tuple[str, str, PatternCost]], value: Any) -> None
         if isinstance(value, str if keyword == "pattern" else dict):
             texts = [value] if isinstance(value, str) else value
             steps += cost.width * sum(len(text) ** cost.power for text in texts)
-        if steps > MAX_PATTERN_STEPS:
+        if steps > _budget.get().pattern_steps:
             _budget.get().stop(f"it has too much text for the pattern {shortened(pattern, 100)}")
 
 

@@ -65,6 +65,11 @@ class Schema:
         self._root = root
         self._validator = validator
 
+    def plainly_accepts(self, value: Any) -> bool:
+        """For a small value, within about a millisecond. False may only mean that it takes more."""
+        with budgeted(glance=True) as budget:
+            return self._validator.accepts(self._root, value) and not budget.exceeded
+
     def violation(self, value: Any) -> Violation | None:
         """The first thing wrong with a JSON value. Being too costly to check is one."""
         with budgeted() as budget:

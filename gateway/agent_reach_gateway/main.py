@@ -1,6 +1,7 @@
 """The gateway process."""
 
 import asyncio
+import gc
 import resource
 import signal
 from collections.abc import Iterator
@@ -37,6 +38,7 @@ class _Server(uvicorn.Server):
 
 def run(settings: GatewaySettings) -> None:
     logs.configure(settings.log_level)
+    gc.freeze()  # What was imported need not be searched for cycles again.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_OPEN_FILES)), hard))

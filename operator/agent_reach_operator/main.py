@@ -28,8 +28,7 @@ def run(settings: OperatorSettings) -> None:
     logs.configure(settings.log_level)
     # kopf decodes its own watches, and the API server stores JSON nested 10,000 deep.
     sys.setrecursionlimit(11_000)
-    # At the default of 700, parsing a list sets off one full collection after another.
-    gc.set_threshold(20_000)
+    gc.freeze()  # What was imported need not be searched for cycles again.
     try:
         asyncio.run(_until_signalled(settings))
     except (KubeError, OSError) as error:

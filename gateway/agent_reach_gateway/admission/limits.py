@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -48,9 +48,10 @@ class Turns:
 
     @asynccontextmanager
     async def take(self, source: str) -> AsyncIterator[None]:
-        lane = self._lanes.setdefault(source, asyncio.Semaphore(self._per_caller))
+        if (lane := self._lanes.get(source)) is None:
+            lane = self._lanes[source] = asyncio.Semaphore(self._per_caller)
         try:
-            async with asyncio.timeout(self._patience_s):
+            async with asyncio.timeout(self._patience_s) if lane.locked() else nullcontext():
                 await lane.acquire()
         except TimeoutError:
             raise Refusal(

@@ -40,6 +40,15 @@ def require_role(caller: Caller, *roles: Role) -> None:
         )
 
 
+async def caller_with(request: Request, *roles: Role) -> Caller:
+    gateway, state = gateway_of(request), request.state
+    gateway.require_started()
+    caller = state.caller = await gateway.identify(bearer(request))
+    state.source = caller.source
+    require_role(caller, *roles)
+    return caller
+
+
 def public() -> dict[str, Any]:
     return {"openapi_extra": {RULE: ["public"], "security": []}}
 
@@ -52,14 +61,12 @@ def for_roles(*roles: Role, or_receipt_token: bool = False, **extra: Any) -> dic
     """Arguments for a route that needs one of the roles."""
 
     async def check(request: Request) -> None:
-        gateway = gateway_of(request)
-        gateway.require_started()
         if or_receipt_token and receipt_tokens.looks_like_one(bearer(request)):
+            gateway = gateway_of(request)
+            gateway.require_started()
             request.state.caller = await gateway.reports.check_token(bearer(request), None)
             return
-        caller = request.state.caller = await gateway.identify(bearer(request))
-        request.state.source = caller.source
-        require_role(caller, *roles)
+        await caller_with(request, *roles)
 
     holders = [held for held in ROLES if any(map(Caller("", frozenset({held})).has, roles))]
     rule = [*holders, *["receipt_token"] * or_receipt_token]

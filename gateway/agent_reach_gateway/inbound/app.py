@@ -27,6 +27,7 @@ from agent_reach_gateway.inbound.a2a import routes as a2a
 from agent_reach_gateway.inbound.access import gateway_of, public
 from agent_reach_gateway.inbound.cross_site import CrossSiteGuard
 from agent_reach_gateway.inbound.mcp import route as mcp
+from agent_reach_gateway.inbound.shortcut import Shortcut
 from agent_reach_gateway.service.gateway import Gateway
 
 _SCHEMAS = "#/components/schemas/"
@@ -67,6 +68,7 @@ def build_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.gateway = gateway
+    app.add_middleware(Shortcut)
     app.add_middleware(CrossSiteGuard, settings=gateway.settings)
     for router in (
         tasks.router,

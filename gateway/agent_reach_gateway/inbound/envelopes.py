@@ -37,14 +37,13 @@ def with_headers(submission: Submission, headers: Mapping[str, str]) -> Submissi
             message = "The Idempotency-Key header and idempotency_key differ. Send one of them."
             raise Refusal("request_invalid", message, field="idempotency_key")
         additions["idempotency_key"] = key
-    traced = tracing.trace_id_in(headers.get("traceparent", ""))
+    traced = tracing.trace_id_in(traceparent := headers.get("traceparent", ""))
     if traced and not envelope.trace_id:
         additions["trace_id"] = traced
-    return replace(
-        submission,
-        envelope=envelope.model_copy(update=additions),
-        traceparent=headers.get("traceparent", ""),
-    )
+    if not (additions or traceparent):
+        return submission
+    envelope = envelope.model_copy(update=additions)
+    return replace(submission, envelope=envelope, traceparent=traceparent)
 
 
 def _key_in(header: str) -> str | None:

@@ -22,10 +22,10 @@ log = structlog.get_logger()
 
 def install(app: FastAPI) -> None:
     for kind in (Refusal, StoreError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, respond)
 
 
-async def _respond(request: Request, error: Exception) -> Response:
+async def respond(request: Request, error: Exception) -> Response:
     headers = error.headers if isinstance(error, HTTPException) else None
     return problem_response(*noted(request, error), headers)
 

@@ -1,11 +1,11 @@
 """Opening and closing attempts, and what may follow each outcome."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from agent_reach.resources.capability import OnUnknownOutcome
 from agent_reach.wire import Failure, State, Usage
 from agent_reach_gateway.lifecycle import clock, questions
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.ending import finish
 from agent_reach_gateway.lifecycle.events import (
     Asked,

@@ -1,10 +1,10 @@
 """What has come of telling others: the callback, the approvers' notification, and pushes."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from agent_reach.wire import CallbackState
 from agent_reach_gateway.lifecycle import events as on
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.ending import was_given_up
 from agent_reach_gateway.lifecycle.task import Callback, Subscription, Task
 

@@ -1,9 +1,9 @@
 """When things fall due, and how a task that ran out of time explains itself."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from agent_reach.wire import Failure
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.task import Attempt, Task
 
 MIN_BUDGET = timedelta(milliseconds=20)

@@ -1,10 +1,10 @@
 """The one way in which a task becomes final, by way of compensation where that is due."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from agent_reach.wire import Failure, State
 from agent_reach_gateway.lifecycle import clock
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.task import Callback, Task
 
 # The codes with which the platform gives up, as opposed to passing on somebody's decision.

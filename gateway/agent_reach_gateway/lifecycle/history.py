@@ -4,13 +4,14 @@
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
 from agent_reach import jsontext
 from agent_reach.wire import State
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.task import Task
 
 _MAX_TEXT_BYTES = 8 * 2**10

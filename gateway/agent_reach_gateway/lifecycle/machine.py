@@ -1,12 +1,12 @@
 """The function that every change to a task goes through."""
 
-from dataclasses import replace
 from datetime import datetime
 from typing import assert_never
 
 from agent_reach.wire import Failure, State
 from agent_reach_gateway.lifecycle import attempts, callbacks, clock, questions
 from agent_reach_gateway.lifecycle import events as on
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.ending import compensation_ended, finish
 from agent_reach_gateway.lifecycle.task import Task
 

@@ -1,10 +1,10 @@
 """Waiting for a person: an approval or input is asked for, and then given or refused."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from agent_reach.wire import Decision, Failure, State
 from agent_reach_gateway.lifecycle import clock
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.ending import finish
 from agent_reach_gateway.lifecycle.events import Asked, Decided
 from agent_reach_gateway.lifecycle.task import Callback, Question, Task

@@ -56,7 +56,7 @@ class Branch:
     task_id: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Route:
     capability: str | None
     """None while it is held for a person to assign."""
@@ -89,7 +89,7 @@ class SessionPart:
     """Its result stands for the turns up to this number."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Admission:
     """What was decided when the task was accepted."""
 
@@ -134,7 +134,7 @@ class Destination:
     """The URL must pass the egress policy."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Attempt:
     number: int
     permit: str
@@ -233,7 +233,7 @@ class Stored:
     """On the copy that admission has made."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Task:
     id: str
     admission: Admission

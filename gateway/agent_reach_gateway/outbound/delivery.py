@@ -47,7 +47,7 @@ class Contact(Address):
     sign: Callable[[str, str | None, bytes], Mapping[str, str]]
     """From the act, the task's id and the body, the headers that vouch for them."""
     terms: Terms | None
-    """None if the agent no longer offers the capability."""
+    """None if the agent no longer offers the capability, or its protocol has no use for them."""
     a2a: A2ASettings
     guard: "Guard"
     """For the addresses that the agent names in turn."""

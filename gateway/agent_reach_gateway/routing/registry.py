@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from agent_reach.resources.capability import CapabilitySpec, folded
 from agent_reach.schemas import Schema, compile_schema
 from agent_reach.table import AgentDetails, AgentRoute, Shard, Table
+
+_NO_DETAILS = AgentDetails()
 
 
 class Contract:
@@ -29,6 +32,11 @@ class Contract:
     @cached_property
     def output_schema(self) -> Schema | None:
         return compile_schema(self.spec.output_schema) if self.spec.output_schema else None
+
+    def plainly_accepts(self, side: Literal["input_schema", "output_schema"], value: Any) -> bool:
+        """Fit for the event loop: it compiles nothing."""
+        schema: Schema | None = vars(self).get(side)
+        return schema is not None and schema.plainly_accepts(value)
 
 
 @dataclass(frozen=True)
@@ -116,7 +124,7 @@ class Registry:
         return self._by_agent.get(agent, ())
 
     def details(self, agent: str) -> AgentDetails:
-        return self._details.get(agent) or AgentDetails()
+        return self._details.get(agent, _NO_DETAILS)
 
     def agent_speaking_as(self, source: str) -> str | None:
         return self._speakers.get(source)

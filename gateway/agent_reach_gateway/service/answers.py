@@ -14,7 +14,7 @@ from agent_reach_gateway.outbound.delivery import Answered, ReadOn
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing.feed import RouteFeed
 from agent_reach_gateway.routing.registry import Contract
-from agent_reach_gateway.service.background import off_loop_if_large
+from agent_reach_gateway.service.background import INLINE_UP_TO, off_loop
 from agent_reach_gateway.service.proposals import Proposals
 from agent_reach_gateway.service.uploads import Uploads
 from agent_reach_gateway.store.interface import StoreError
@@ -48,13 +48,16 @@ class Answers:
     ) -> Outcome:
         contract = self.routes.registry.contracts.get(attempt.to.contract)
         limit = values.MAX_SPILLED_BYTES if self.uploads.shelf.objects else MAX_VALUE_BYTES
-        outcome = await off_loop_if_large(
-            reply.size,
-            lambda: values.vet_answer(
-                reply.answer, _rules(contract, credentials, limit), reply.status
-            ),
-            or_schema=contract and contract.spec.output_schema,
+        quick = reply.size <= INLINE_UP_TO and (
+            not (contract and contract.spec.output_schema)
+            or contract.plainly_accepts("output_schema", reply.answer.result)
         )
+
+        def vet() -> Outcome:
+            rules = _rules(contract, credentials, limit, check_schema=not quick)
+            return values.vet_answer(reply.answer, rules, reply.status)
+
+        outcome = vet() if quick else await off_loop(vet)
         if not isinstance(outcome, Succeeded):
             return outcome
         if attempt.outcome == "answered":
@@ -74,10 +77,12 @@ class Answers:
             return replace(failed, usage=outcome.usage)
 
 
-def _rules(contract: Contract | None, credentials: tuple[str, ...], limit: int) -> values.Rules:
+def _rules(
+    contract: Contract | None, credentials: tuple[str, ...], limit: int, *, check_schema: bool
+) -> values.Rules:
     """If the Capability has gone meanwhile, the result is still redacted and kept."""
     if contract:
         with suppress(InvalidSchema):
-            sensitive = contract.spec.sensitive_data
-            return values.Rules(contract.output_schema, sensitive, credentials, limit)
+            schema = contract.output_schema if check_schema else None
+            return values.Rules(schema, contract.spec.sensitive_data, credentials, limit)
     return values.Rules(credentials=credentials, max_bytes=limit)

@@ -12,7 +12,7 @@ import structlog
 T = TypeVar("T")
 
 # Smaller values take less time to check than to hand to a thread.
-_INLINE_UP_TO = 8192
+INLINE_UP_TO = 8192
 _THREADS_PER_CALLER = 2
 
 log = structlog.get_logger()
@@ -30,9 +30,8 @@ async def off_loop(work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
 
 
-async def off_loop_if_large(size: int, work: Callable[[], T], *, or_schema: object = None) -> T:
-    """A schema can be slow to compile or to apply, however small the value."""
-    return await off_loop(work) if or_schema or size > _INLINE_UP_TO else work()
+async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
+    return await off_loop(work) if size > INLINE_UP_TO else work()
 
 
 class Background:

@@ -23,6 +23,8 @@ from agent_reach_gateway.routing.choice import destination
 from agent_reach_gateway.routing.feed import RouteFeed
 from agent_reach_gateway.routing.registry import Offering, Registry
 
+_USUAL_A2A = A2ASettings()
+
 
 @dataclass(kw_only=True)
 class Contacts:
@@ -43,8 +45,8 @@ class Contacts:
             credential=await self._credential(to.agent),
             session=self.guard.session_for(to.url) if to.guarded else self.session,
             sign=partial(signed, self.keyring.signing, to.agent),
-            terms=_terms(registry, to),
-            a2a=registry.details(to.agent).a2a or A2ASettings(),
+            terms=None if to.protocol in ("HTTP", "Envelope") else _terms(registry, to),
+            a2a=registry.details(to.agent).a2a or _USUAL_A2A,
             guard=self.guard,
         )
 

@@ -1,7 +1,7 @@
 """From an admitted request to a stored Task, once."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from agent_reach_gateway.admission import idempotency
@@ -9,6 +9,7 @@ from agent_reach_gateway.admission.identity import Caller
 from agent_reach_gateway.admission.keyring import Keyring
 from agent_reach_gateway.admission.limits import Rate, Turns
 from agent_reach_gateway.admission.parsing import Submission
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.events import KeyPassed
 from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal

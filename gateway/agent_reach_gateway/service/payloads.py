@@ -1,4 +1,4 @@
-"""Holds a payload against contracts, off the event loop."""
+"""Holds a payload against contracts. A schema can be slow, however small the payload."""
 
 import time
 from collections.abc import Iterable
@@ -8,15 +8,19 @@ from agent_reach.schemas import InvalidSchema
 from agent_reach_gateway.admission import values
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing.registry import Contract
-from agent_reach_gateway.service.background import off_loop
+from agent_reach_gateway.service.background import INLINE_UP_TO, off_loop
 
 # A single check has a budget of its own. This bounds a request that meets very many schemas.
 _BUDGET_S = 5.0
+_GLANCES = 2
 
 
 async def refusals_by(contracts: Iterable[Contract], payload: str) -> dict[Contract, Refusal]:
     """For each contract whose inputSchema the payload fails."""
     strict = [contract for contract in contracts if contract.spec.input_schema]
+    if 0 < len(strict) <= _GLANCES and len(payload) <= INLINE_UP_TO:
+        value = jsontext.loads(payload)
+        strict = [each for each in strict if not each.plainly_accepts("input_schema", value)]
     return await off_loop(lambda: _check(strict, payload)) if strict else {}
 
 

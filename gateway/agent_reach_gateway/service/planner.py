@@ -1,10 +1,11 @@
 """From a request to its route, for a submission and for a dry run alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from agent_reach.wire import MAX_BRANCHES
+from agent_reach.wire import MAX_BRANCHES, Envelope
 from agent_reach_gateway.admission import idempotency
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.task import Admission, Branch, Route, Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.routing import choice, targets
@@ -20,6 +21,20 @@ from agent_reach_gateway.store.interface import Query
 
 _SESSION_TASKS_READ = 3
 _SAFEGUARDS = "sensitiveData, approval or compensation"
+_BLANK = Task(
+    id="",
+    admission=Admission(
+        envelope=Envelope(target="-"),
+        nonce="",
+        source="",
+        trace_id="",
+        delivered_key="",
+        accepted_at=now(),
+        deadline=now(),
+        route=None,
+    ),
+    updated_at=now(),
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +103,9 @@ class Planner:
         route = replace(route, session_agent=await self._session_agent(request, route, sifted))
         offers = choice.drawn(sifted.offers, as_task(request, route))
         lead = next((offer.contract for offer in offers if offer.urls), accepting[0])
-        alike = [each for each in accepting if _safeguards(each) == _safeguards(lead)]
+        alike = [
+            each for each in accepting if each is lead or _safeguards(each) == _safeguards(lead)
+        ]
         route = replace(route, versions=tuple(each.version for each in alike))
         unlike = [
             Excluded(offer, f"its {_SAFEGUARDS} differ from those of {lead.versioned_id}")
@@ -137,19 +154,15 @@ def _safeguards(contract: Contract) -> object:
 
 def as_task(request: Request, route: Route) -> Task:
     """Just enough of a task for routing to look at."""
-    moment = now()
-    admission = Admission(
+    admission = replace(
+        _BLANK.admission,
         envelope=request.envelope,
         nonce=request.nonce,
         source=request.source,
-        trace_id="",
-        delivered_key="",
-        accepted_at=moment,
-        deadline=moment,
         route=route,
         lineage=request.lineage,
     )
-    return Task(id="", admission=admission, updated_at=moment)
+    return replace(_BLANK, admission=admission)
 
 
 def no_match(reading: Reading, *, asked: bool = False) -> Refusal:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 
 import structlog
@@ -13,6 +12,7 @@ from agent_reach.kube import errors, kinds
 from agent_reach.kube.client import Kube, Object, field_selector
 from agent_reach.kube.follow import Listed, follow, snapshots
 from agent_reach.resources.base import DNS_NAME
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.task import Stored, Task
 from agent_reach_gateway.store import resource
 from agent_reach_gateway.store.gate import Gate

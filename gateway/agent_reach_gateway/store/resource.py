@@ -5,7 +5,6 @@ and the operator, and are never read back.
 """
 
 import base64
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from pydantic.alias_generators import to_camel, to_snake
@@ -16,6 +15,7 @@ from agent_reach.resources.base import Condition
 from agent_reach.resources.capability import MAX_ATTEMPTS
 from agent_reach.resources.task import RECORD_ANNOTATION, TaskAttempt, TaskError, TaskStatus
 from agent_reach.wire import Envelope, State
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.task import Admission, Stored, Task
 from agent_reach_gateway.store.record import UnreadableRecord, read_record
 

@@ -4,12 +4,13 @@ import math
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 import structlog
 
 from agent_reach.wire import State
+from agent_reach_gateway.lifecycle.copying import replace
 from agent_reach_gateway.lifecycle.task import Stored, Task
 from agent_reach_gateway.store.interface import (
     ENOUGH_FOR_A_PAGE,
