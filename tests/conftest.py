@@ -1,5 +1,10 @@
+import gc
+
 from hypothesis import settings
 
 # The same examples on every run, and no time limit that a busy machine could miss.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+
+# With all that the tests import, each full collection is slow.
+gc.set_threshold(50_000)

@@ -230,6 +230,13 @@ class Mesh:
     async def task_count(self):
         return await self.kube.count(kinds.TASK)
 
+    async def clear(self):
+        """The operator's work grows with the table, and it probes every agent for ever."""
+        for kind in (kinds.AGENT, kinds.CAPABILITY):
+            names = [each["metadata"]["name"] for each in await self.kube.list(kind)]
+            await asyncio.gather(*(self.kube.delete(kind, name) for name in names))
+        await self.stop_stubs()
+
     async def stop_stubs(self):
         while self._stubs:
             await self._stubs.pop().stop()

@@ -11,7 +11,7 @@ FLAGS = ("--egress-allow", "127.0.0.1", "--semantic-model", "none", "--lease-dur
 
 
 @pytest.fixture(scope="package")
-async def mesh(control_plane):
+async def a2a_mesh(control_plane):
     """With authentication on, and gRPC on both replicas."""
     async with empty_mesh(control_plane, (*FLAGS, "--log-level", "debug")) as mesh:
         mesh.admin_token = await api_key(mesh, "admin")
@@ -19,6 +19,12 @@ async def mesh(control_plane):
         await asyncio.gather(mesh.start_operator(), *replicas)
         mesh.caller_token = await api_key(mesh, name="shop")
         yield mesh
+
+
+@pytest.fixture(scope="module")
+async def mesh(a2a_mesh):
+    yield a2a_mesh
+    await a2a_mesh.clear()
 
 
 @pytest.fixture
