@@ -32,6 +32,9 @@ def budget(facts: Facts) -> Iterator[Finding]:
         f"{tasks:,} of {limit.tasks:,} Tasks; the settled ones take "
         f"{report.total.bytes / 2**20:.1f} of {limit.bytes / 2**20:.0f} MiB."
     )
+    if "gateway" in deployments and "://" in (setting(deployments["gateway"], "store") or ""):
+        remedy = "See the gateways' reach_redis_used_ratio."
+        yield Finding("unchecked", "Store", "The gateways keep their tasks in Redis.", remedy)
     if "gateway" not in budgets:
         message += " That is the default budget, which the servers' flags may change."
     if share < usage.PACE_FROM:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import structlog
+from cachetools import LRUCache
 
 from agent_reach_gateway.routing.semantic.calibration import Cuts, calibrate
 from agent_reach_gateway.routing.semantic.endpoint import EndpointEmbedder
@@ -31,8 +33,16 @@ _WARM_UP_S = 5.0
 _EMBEDDING_PATIENCE_S = 0.75
 _SECOND_LOOK_S = 0.2  # Enough to index a small change, and too short to stall other traffic.
 _INDEX_PATIENCE_S = 10.0
+_SHORT_QUERY = 200  # Its n-grams take less time than a turn in a thread, and little memory.
+_SCORES_KEPT = 512
 
 log = structlog.get_logger()
+
+
+class _Scored(NamedTuple):
+    text: Text
+    eligible: Collection[str]
+    scores: dict[str, float]
 
 
 class Engine:
@@ -45,6 +55,7 @@ class Engine:
         self._index: Index | None = None
         self._calibrated: Index | None = None
         self._cuts = Cuts()
+        self._scored = LRUCache[str, _Scored](_SCORES_KEPT)
         self._changed_at = time.monotonic()
         self._warm_by = self._changed_at + _WARM_UP_S
         self._news = asyncio.Event()
@@ -89,14 +100,21 @@ class Engine:
         index, cuts = self._index, self._cuts
         if index is None:
             return judge({}, cuts.no_vector, self._options)
-        text = await self._ranking.run(lambda: Text.of(query))
+        scored = self._scored.get(query)
+        if scored is None or scored.eligible != eligible:
+            scored = await self._score(index, query, eligible)
+        return judge(scored.scores, cuts.for_query(scored.text), self._options, idleness)
+
+    async def _score(self, index: Index, query: str, eligible: Collection[str]) -> _Scored:
+        short = len(query) <= _SHORT_QUERY
+        text = Text.of(query) if short else await self._ranking.run(lambda: Text.of(query))
         if self._vectors and index.has_vectors:
             text = replace(text, vector=await self._vectors.for_query(text.words))
-        return await self._ranking.run(
-            lambda: judge(
-                score(index, text, eligible), cuts.for_query(text), self._options, idleness
-            )
-        )
+        scored = _Scored(text, eligible, await self._ranking.run(lambda: score(index, text, eligible)))
+        # One that had to do without its vector deserves another try.
+        if short and index is self._index and (text.vector is not None) == index.has_vectors:
+            self._scored[query] = scored
+        return scored
 
     async def _keep_indexed(self) -> None:
         while True:
@@ -106,6 +124,7 @@ class Engine:
             table = await self._vectors_of(texts)
             self._entries, self._index = await self._indexing.run(partial(_index, entries, table))
             self._indexed = profiles
+            self._scored.clear()
             self._announce()
 
     async def _vectors_of(self, texts: Collection[str]) -> Mapping[str, Floats] | None:
