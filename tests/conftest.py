@@ -1,4 +1,5 @@
 import gc
+import signal
 
 from hypothesis import settings
 
@@ -8,3 +9,6 @@ settings.load_profile("repeatable")
 
 # With all that the tests import, each full collection is slow.
 gc.set_threshold(50_000)
+
+# A shell starts background jobs with SIGINT ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)

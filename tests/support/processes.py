@@ -11,10 +11,11 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from agent_reach.kube.client import connect
-from agent_reach_cli.local.children import free_port
+from agent_reach_cli.local.children import LOOPBACK, Child, free_port
 from agent_reach_cli.local.cluster import create_namespace, wait_out_slow_creates
 from agent_reach_cli.local.servers import environment_without_settings, spawn_server
 
+forkers = {}
 _servers = []
 _log_folder = tempfile.TemporaryDirectory(prefix="reach-test-logs-")
 
@@ -89,17 +90,30 @@ class Server:
 async def start_server(
     role, *, kubeconfig, namespace, flags=(), env=None, port=None, wait_ready=True
 ):
-    """Run `reach gateway` or `reach operator`. Ambient REACH_* variables do not reach it."""
+    """Run `reach gateway` or `reach operator`. Ambient REACH_* variables do not reach it.
+
+    Under pytest it is forked, unless it has an `env`. To measure its memory, give it one.
+    """
     port = port or free_port()
-    child = await spawn_server(
-        role,
-        kubeconfig=kubeconfig,
-        namespace=namespace,
-        port=port,
-        flags=[str(flag) for flag in flags],
-        env=environment_without_settings() | (env or {}),
-        log=Path(_log_folder.name) / f"{role}-{secrets.token_hex(4)}.log",
-    )
+    log = Path(_log_folder.name) / f"{role}-{secrets.token_hex(4)}.log"
+    flags, ambient = [str(flag) for flag in flags], environment_without_settings()
+    # Libraries read some variables as they are imported.
+    if role in forkers and env is None:
+        arguments = ["--namespace", namespace, "--host", LOOPBACK, "--port", str(port), *flags]
+        process = await forkers[role].start(
+            arguments, ambient | {"KUBECONFIG": str(kubeconfig)}, log
+        )
+        child = Child(f"the {role}", process, log)
+    else:
+        child = await spawn_server(
+            role,
+            kubeconfig=kubeconfig,
+            namespace=namespace,
+            port=port,
+            flags=flags,
+            env=ambient | (env or {}),
+            log=log,
+        )
     server = Server(child, namespace, port)
     _servers.append(server)
     if wait_ready:

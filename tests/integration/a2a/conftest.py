@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -10,7 +11,7 @@ from support.secured import api_key
 FLAGS = ("--egress-allow", "127.0.0.1", "--semantic-model", "none", "--lease-duration", "3s")
 
 
-@pytest.fixture(scope="package")
+@asynccontextmanager
 async def a2a_mesh(control_plane):
     """With authentication on, and gRPC on both replicas."""
     async with empty_mesh(control_plane, (*FLAGS, "--log-level", "debug")) as mesh:
@@ -22,9 +23,9 @@ async def a2a_mesh(control_plane):
 
 
 @pytest.fixture(scope="module")
-async def mesh(a2a_mesh):
-    yield a2a_mesh
-    await a2a_mesh.clear()
+async def mesh(control_plane, shared_mesh):
+    async with shared_mesh.using(lambda: a2a_mesh(control_plane)) as mesh:
+        yield mesh
 
 
 @pytest.fixture

@@ -110,7 +110,9 @@ class Engine:
         text = Text.of(query) if short else await self._ranking.run(lambda: Text.of(query))
         if self._vectors and index.has_vectors:
             text = replace(text, vector=await self._vectors.for_query(text.words))
-        scored = _Scored(text, eligible, await self._ranking.run(lambda: score(index, text, eligible)))
+        scored = _Scored(
+            text, eligible, await self._ranking.run(lambda: score(index, text, eligible))
+        )
         # One that had to do without its vector deserves another try.
         if short and index is self._index and (text.vector is not None) == index.has_vectors:
             self._scored[query] = scored

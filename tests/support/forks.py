@@ -1,0 +1,113 @@
+"""Starts servers by forking a process that has done their imports, which are most of a start.
+
+Run as a program, this file is that process: `forks.py ROLE`. It reads requests and writes news, each
+as a line of JSON.
+"""
+
+import asyncio
+import ctypes
+import gc
+import json
+import os
+import select
+import signal
+import sys
+from importlib import import_module
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Forked:
+    """What `Child` needs of an asyncio process."""
+
+    def __init__(self, pid):
+        self.pid = pid
+        self.returncode = None
+        self.ended = asyncio.Event()
+
+    async def wait(self):
+        await self.ended.wait()
+        return self.returncode
+
+
+class Forker:
+    def __init__(self, role):
+        self._role = role
+        self._process = self._listening = None
+        self._started = asyncio.Queue()
+        self._turn = asyncio.Lock()
+
+    async def start(self, arguments, env, log):
+        request = {"arguments": [self._role, *arguments], "env": env, "log": str(log)}
+        log.touch()
+        # Shielded, or a test that is cancelled would leave its server to the next.
+        return await asyncio.shield(self._ask(json.dumps(request).encode() + b"\n"))
+
+    async def close(self):
+        if self._process:
+            self._process.stdin.close()
+            await self._listening
+            await self._process.wait()
+
+    async def _ask(self, request):
+        async with self._turn:
+            if self._process is None:
+                pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+                command = sys.executable, "-P", __file__, self._role
+                self._process = await asyncio.create_subprocess_exec(*command, **pipes)
+                self._listening = asyncio.create_task(self._listen())
+            self._process.stdin.write(request)
+            return await asyncio.wait_for(self._started.get(), 60)
+
+    async def _listen(self):
+        running = {}
+        async for line in self._process.stdout:
+            pid, status = json.loads(line)
+            if status is None:
+                running[pid] = Forked(pid)
+                self._started.put_nowait(running[pid])
+            else:
+                running[pid].returncode = status
+                running.pop(pid).ended.set()
+
+
+def _fork_on_request():
+    """Returns the request in each child. Exits when its input is closed."""
+    children = {}
+    while True:
+        for ready in select.select([0, *children], [], [])[0]:
+            if ready:
+                pid = children.pop(ready)
+                os.close(ready)
+                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            else:
+                request, status = json.loads(sys.stdin.buffer.readline() or "null"), None
+                if request is None:
+                    os._exit(0)
+                if (pid := os.fork()) == 0:
+                    for descriptor in children:
+                        os.close(descriptor)
+                    return request
+                children[os.pidfd_open(pid)] = pid
+            os.write(1, json.dumps([pid, status]).encode() + b"\n")
+
+
+def _become_a_server(arguments, env, log):
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    os.setsid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for descriptor in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), descriptor)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv = ["reach", *arguments]
+    gc.enable()
+    import_module("agent_reach_cli.main").main()
+
+
+if __name__ == "__main__":
+    gc.disable()
+    for module in ("agent_reach_cli.main", f"agent_reach_{sys.argv[1]}.main"):
+        import_module(module)
+    gc.freeze()
+    _become_a_server(**_fork_on_request())
