@@ -96,7 +96,9 @@ def _result(response: httpx2.Response, body: bytes) -> Any:
         said = body[:_QUOTED].decode(errors="replace").strip() or response.reason_phrase
         if status == 429 or (status == 503 and "Retry-After" in response.headers):
             raise AgentError("resource_busy", said)
-        raise AgentError(f"http_{status}", said, effect="unknown" if status >= 500 else "none")
+        # A 302 or 303 is how many servers say "done, see there".
+        may_have_acted = status >= 500 or status in (302, 303)
+        raise AgentError(f"http_{status}", said, effect="unknown" if may_have_acted else "none")
     try:
         text = body.decode(response.charset_encoding or "utf-8").removeprefix("\ufeff")
         try:
