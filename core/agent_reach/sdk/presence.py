@@ -94,13 +94,14 @@ class Presence:
             runner.start(Delivery.model_validate(envelope))
 
     async def _renew(self) -> None:
-        if self._registration() == self._registered:
-            try:
-                await self._beat()
+        """The beat comes first, so that a change which is refused leaves the rest in the routes."""
+        try:
+            await self._beat()
+            if self._registration() == self._registered:
                 return
-            except Refused as refusal:
-                if refusal.code != "agent_not_found":
-                    raise
+        except Refused as refusal:
+            if refusal.code != "agent_not_found":
+                raise
         await self._introduce()
 
     async def _introduce(self) -> None:
