@@ -22,7 +22,8 @@ _DISPUTED = re.compile(
     re.IGNORECASE,
 )
 # Text that was copied from a web page. YAML would take the space for part of a key or a value.
-_FALSE_SPACE = re.compile(r"^-?[\xa0\u3000]|:[\xa0\u3000]")
+_FALSE_SPACE = re.compile(r"^-?[\xa0\u3000]|:[\xa0\u3000]|[\xa0\u3000]$")
+_COLON = re.compile(r"\s*:")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _UNQUOTED = "unquoted"
 _STANDARD = "tag:yaml.org,2002:"
@@ -55,6 +56,8 @@ def from_file(path: Path) -> Any:
         return _from_yaml(text)
     except (yaml.YAMLError, ValueError) as error:
         raise CommandError(f"{name} cannot be read as YAML: {_located(error)}") from error
+    except OverflowError as error:
+        raise CommandError(f"{name} has a \\U escape that is no character; mend it") from error
     except RecursionError as error:
         raise CommandError(f"{name} is nested too deeply, or refers to itself") from error
 
@@ -130,11 +133,15 @@ def _from_yaml(text: str) -> Any:
         for key, item in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise _at(key, "a key must be text; put it in quotes")
-            if key.value in own:
-                raise _at(key, f"the key {key.value!r} is given twice; remove one")
+            if (field := _text(key)) in own:
+                raise _at(key, f"the key {field!r} is given twice; remove one")
+            # YAML reads {amount:5} and {amount: 1,50} as having a key whose value is null.
+            if item.value == "" and not _COLON.match(text, key.end_mark.index):
+                advice = "put a space after a colon, and a point in a decimal"
+                raise _at(key, f"{field!r} has no value; {advice}")
             value = value_of(item)
             if (key.tag, key.value) != (_UNQUOTED, "<<"):
-                own[key.value] = value
+                own[field] = value
                 continue
             for base in value if isinstance(value, list) else [value]:
                 if not isinstance(base, dict):
@@ -146,7 +153,7 @@ def _from_yaml(text: str) -> Any:
 
 
 def _scalar(node: yaml.Node) -> Any:
-    text: str = node.value
+    text = _text(node)
     if node.tag == f"{_STANDARD}str":
         return text
     if node.tag != _UNQUOTED:
@@ -159,6 +166,14 @@ def _scalar(node: yaml.Node) -> Any:
         advice = "put it in quotes if it is text, or write true, false or a plain number"
         raise _at(node, f"{text} has more than one meaning; {advice}")
     return text
+
+
+def _text(node: yaml.Node) -> str:
+    """JSON's writers escape an emoji as two halves, which PyYAML does not join."""
+    try:
+        return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise _at(node, "a \\u escape is half of a character; mend it") from None
 
 
 def _at(node: yaml.Node, message: str) -> ValueError:

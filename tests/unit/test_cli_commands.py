@@ -54,6 +54,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text, encodi
     [
         ("on: 2024-01-02\n1: 12:30\nv: 1.2.3", {"on": "2024-01-02", "1": "12:30", "v": "1.2.3"}),
         ("[True, ~, '5', \"no\", !!str 1e3, -2]", [True, None, "5", "no", "1e3", -2]),
+        ("{a: , b: &b '', c: *b}", {"a": None, "b": "", "c": ""}),
+        (r'"\ud83d\ude00": "\ud83d\ude00"', {"😀": "😀"}),
         ("- &a {x: 1, y: 2}\n- {y: 3, <<: *a}", [{"x": 1, "y": 2}, {"x": 1, "y": 3}]),
     ],
 )
@@ -86,6 +88,11 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("a.yaml", "a:\n\tb: 1", "line 2"),
         ("a.yaml", "a:\n\xa0\xa0b: 1", "no-break or wide space"),
         ("a.yaml", "- a:\xa01", "no-break or wide space"),
+        ("a.yaml", "a: 5\xa0", "no-break or wide space"),
+        ("a.yaml", "{amount:5}", "line 1: 'amount:5' has no value"),
+        ("a.yaml", "a: {amount: 1,50}", "'50' has no value"),
+        ("a.yaml", r'a: "\U99999999"', "no character"),
+        ("a.yaml", r'a: "\ud83d"', "half of a character"),
         ("a.yaml", "a: !!binary aGk=", "remove the tag"),
         ("a.yaml", "a: &a [*a]", "refers to itself"),
         pytest.param("a.yaml", BOMB, "counting aliases", id="aliases"),
