@@ -21,6 +21,7 @@ Query = Mapping[str, str | int | None]
 
 PATIENCE_S = 30.0
 """How long a request is repeated for. It covers the restart of a gateway."""
+NOT_LET_IN = ("unauthenticated", "forbidden")
 _TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=90)
 _PASSING = (429, 502, 503, 504)
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -112,7 +113,8 @@ class GatewayClient:
                 if time.monotonic() + pause > give_up_at:
                     raise (Unanswered if in_doubt else CommandError)(str(passing)) from passing
             except CommandError as error:
-                if in_doubt and not isinstance(error, Refused):
+                # A refusal of the credential says nothing of what an earlier try did.
+                if in_doubt and (not isinstance(error, Refused) or error.code in NOT_LET_IN):
                     raise Unanswered(str(error)) from error
                 raise
             await asyncio.sleep(pause)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from agent_reach_cli import terminal
 from agent_reach_cli.errors import CommandError, Refused
-from agent_reach_cli.gateway_client import GatewayClient, Json, Query
+from agent_reach_cli.gateway_client import NOT_LET_IN, GatewayClient, Json, Query
 from agent_reach_cli.tasks import calls, views
 
 MAX_TASKS = 10_000
@@ -45,7 +45,7 @@ class Batch:
 
     async def _choose(self, client: GatewayClient) -> tuple[list[Json], bool]:
         if self.ids:
-            return [await calls.get(client, id) for id in dict.fromkeys(self.ids)], False
+            return [await _look_up(client, id) for id in dict.fromkeys(self.ids)], False
         found, more = await calls.search(client, {**self.filters, "dead_letter": "true"}, MAX_TASKS)
         if self.callback_only:
             found = [each for each in found if views.callback_failed(each)]
@@ -56,6 +56,8 @@ class Batch:
         outcome = {"task_id": task_id, "replayed_as": None, "refusal": None}
         options = {"force": self.force, "callback_only": self.callback_only}
         try:
+            if "refused" in receipt:
+                raise receipt["refused"]
             if self.callback_only and not views.callback_failed(receipt):
                 raise Refused("state_conflict", "The task has no failed callback to send again.")
             if self.dry_run:
@@ -66,7 +68,7 @@ class Batch:
                 again = await calls.act(client, task_id, "replay", options)
                 outcome["replayed_as"] = None if self.callback_only else again["task_id"]
         except Refused as refused:
-            if refused.code in ("unauthenticated", "forbidden"):
+            if refused.code in NOT_LET_IN:
                 raise
             outcome["refusal"] = {"code": refused.code, "detail": refused.detail}
         return outcome
@@ -89,8 +91,8 @@ class Batch:
                 ("TASK", "CAPABILITY", "AGENT", "NOTE", "OUTCOME"),
                 (
                     (
-                        *(task[name] for name in ("task_id", "capability", "agent")),
-                        views.remark(task),
+                        *(task.get(name) for name in ("task_id", "capability", "agent")),
+                        None if "refused" in task else views.remark(task),
                         self._worded(outcome),
                     )
                     for task, outcome in zip(chosen, done, strict=False)
@@ -108,3 +110,13 @@ class Batch:
         else:
             words = "queued to call back" if self.callback_only else f"{self.action}ed"
         return f"would be {words}" if self.dry_run else words
+
+
+async def _look_up(client: GatewayClient, task_id: str) -> Json:
+    """The receipt, or a stand-in that holds why there is none."""
+    try:
+        return await calls.get(client, task_id)
+    except Refused as refused:
+        if refused.code != "task_not_found":
+            raise
+        return {"task_id": task_id, "refused": refused}

@@ -98,8 +98,8 @@ def send(
         "timeout_ms": timeout and sending.as_milliseconds(timeout),
     }
     given = _value("payload", payload, file)
-    if not (given or query or attach):
-        sending.refuse_unread_pipe()
+    if not given:
+        sending.check_for_unread_pipe(query, attach or [])
     whole = sending.envelope_of(fields, given, envelope)
     _conclude(
         with_gateway(

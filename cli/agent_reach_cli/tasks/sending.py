@@ -4,11 +4,13 @@ import asyncio
 import mimetypes
 import os
 import shlex
+import shutil
 import stat
 import sys
+import tempfile
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from agent_reach.durations import parse_duration
@@ -33,12 +35,17 @@ def as_milliseconds(duration: str) -> int:
         raise CommandError(f"--timeout {error}") from error
 
 
-def refuse_unread_pipe() -> None:
+def check_for_unread_pipe(query: str | None, files: list[Path]) -> None:
     """`cat order.json | reach send X` must not send {}. Reading unasked would hang a script."""
     with suppress(OSError, AttributeError):
         status = os.fstat(sys.stdin.fileno())
-        if stat.S_ISFIFO(status.st_mode) or stat.S_ISREG(status.st_mode):
+        if not (stat.S_ISFIFO(status.st_mode) or stat.S_ISREG(status.st_mode)):
+            return
+        if not (query or files):
             raise CommandError("give `-f -` to read the payload from standard input, or give '{}'")
+        # These make a whole request, and a script's standard input is often a pipe.
+        if not any(os.path.samestat(status, file.stat()) for file in files):
+            note("Sending no payload. To read one from standard input, give `-f -`.")
 
 
 def envelope_of(flags: Mapping[str, object], payload: Json, others: str | None) -> Json:
@@ -74,11 +81,31 @@ async def send(client: GatewayClient, envelope: Json, files: list[Path], wait: b
 
 async def _store(client: GatewayClient, file: Path, source: object) -> str:
     media_type, compression = mimetypes.guess_type(file)
-    document = await client.call(
-        "POST",
-        "/v1/contexts",
-        file,
-        query={"source": source if isinstance(source, str) else None},
-        content_type=media_type if media_type and not compression else "application/octet-stream",
-    )
+    if compression or not media_type:
+        media_type = "application/octet-stream"
+    query = {"source": source if isinstance(source, str) else None}
+    async with _rereadable(file) as content:
+        document = await client.call(
+            "POST", "/v1/contexts", content, query=query, content_type=media_type
+        )
     return str(document["pointer"])
+
+
+@asynccontextmanager
+async def _rereadable(file: Path) -> AsyncIterator[Path]:
+    """A retry would find a pipe drained, and store what is left of it as the whole document."""
+    if not await asyncio.to_thread(file.is_fifo):
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "attachment")
+        await asyncio.to_thread(_drain, file, copy)
+        yield copy
+
+
+def _drain(pipe: Path, copy: Path) -> None:
+    try:
+        with pipe.open("rb") as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    except OSError as error:
+        raise CommandError(f"cannot copy {pipe} ({error.strerror}); save it to a file") from error
