@@ -1,0 +1,41 @@
+"""What releases have filed in Redis must still be found. Never edit these values."""
+
+from dataclasses import replace
+
+from agent_reach.wire import Failure, State
+from agent_reach_gateway.store.interface import position
+from agent_reach_gateway.store.redis import index
+from support.tasks import START, new_task
+
+TASK = replace(
+    new_task(idempotency_key="退款-1", session_id="s"),
+    id="rt-c59fe0807ade82ee7841fe617ff36742",
+    state=State.FAILED,
+    finished_at=START,
+    answered_by="clerk",
+    error=Failure(code="agent_error", message="No"),
+    dead_letter=True,
+)
+
+
+def test_a_task_is_filed_under_the_same_terms():
+    assert index.terms_of(TASK) == [
+        "Noos4/UOIol/",
+        "nFppNGgeho52",
+        "nUrRfGaSQwQY",
+        "sJ7BUw++rsas",
+        "f6q4TK9JS6VL",
+        "tm5G9Uc2aAX0",
+        "NUt+YEBsB2JF",
+        "ohs07m9nvoaJ",
+        "+X9a1RJnnp7L",
+        "znIr+3gRsW41",
+    ]
+    assert index.TERM_LENGTH == 12
+
+
+def test_a_task_is_filed_at_the_same_place():
+    place = "006ba1694472000rt-c59fe0807ade82ee7841fe617ff36742"
+
+    assert index.place_of(position(TASK)) == place
+    assert index.position_at(place) == position(TASK)
