@@ -6,6 +6,7 @@ always sees the other.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Literal
@@ -43,6 +44,8 @@ class Switch:
         self._lease_s = lease_s
         self._mark: Object | None = None
         self._marked_at = 0.0
+        # It outlasts a failed look, after which a live mover must not seem long silent.
+        self._other_heard_at = -math.inf
 
     async def is_needed(self) -> bool:
         return _store_in(await self._kube.get(kinds.LEASE, STORE_LEASE)) != self._wanted
@@ -101,12 +104,11 @@ class Switch:
 
     async def _until_movers_stop(self) -> bool:
         """False if one has made the switch."""
-        heard_at = 0.0
         while True:
             mark = await self._kube.get(kinds.LEASE, STORE_LEASE)
             if mark != self._mark:
-                self._mark, heard_at = mark, time.monotonic()
-            silent = time.monotonic() - heard_at > _MOVER_SILENT_LEASES * self._lease_s
+                self._mark, self._other_heard_at = mark, time.monotonic()
+            silent = time.monotonic() - self._other_heard_at > _MOVER_SILENT_LEASES * self._lease_s
             if _store_in(mark) != _MOVING or silent:
                 return _store_in(mark) != self._wanted
             await asyncio.sleep(_LOOK_EVERY_S)
@@ -128,3 +130,4 @@ class Switch:
         }
         write = self._kube.replace if self._mark else self._kube.create
         self._mark, self._marked_at = await write(kinds.LEASE, body), began
+        self._other_heard_at = -math.inf
