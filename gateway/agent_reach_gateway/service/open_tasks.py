@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import structlog
 from cachetools import TTLCache
 
 from agent_reach.kube.follow import Changed, Left, Listed
@@ -28,6 +29,12 @@ Listener = Callable[[Task | None, Task | None], None]
 """Takes the old and the new copy. A task leaves as its settled copy, or as None if we lack that."""
 
 _RECHECK_PAUSE_S = 0.5
+_STRAY_REMEDY = (
+    "with Redis, nothing runs a Task resource that is named like the gateway's own: "
+    "delete it, and submit it again with its key or under another name"
+)
+
+log = structlog.get_logger()
 
 
 class Watch:
@@ -83,7 +90,7 @@ class OpenTasks:
         for earlier in known:
             if task is None or task.stored.uid != earlier.stored.uid:
                 self._deleted(earlier)
-            elif task.revision < earlier.revision:
+            elif _is_beyond(earlier, task):
                 self._go_back_to(task)
         if task:
             self.observe(task)
@@ -144,9 +151,12 @@ class OpenTasks:
             match change:
                 case Changed(task) if feed.covers(task.id):
                     self.observe(task)
-                case Left(task):
+                case Changed(task):
+                    _tell_of_strays([task], feed)
+                case Left(task) if feed.covers(task.id):
                     self._depart(task)
                 case Listed(tasks):
+                    _tell_of_strays(tasks, feed)
                     self._take_list([task for task in tasks if feed.covers(task.id)], feed)
                     tasks.clear()
                     unlisted.discard(feed)
@@ -162,7 +172,7 @@ class OpenTasks:
         for task in tasks:
             self.observe(task)
             kept = self._tasks.get(task.id)
-            if kept is None or _supersedes(kept, task):
+            if kept is None or _is_beyond(kept, task):
                 self._background.spawn(self._settle_doubt(task))
 
     async def _settle_doubt(self, listed: Task) -> None:
@@ -180,10 +190,10 @@ class OpenTasks:
         """After a failover or a restore, the copies that we have seen since no longer exist."""
         self._departed.pop(task.stored.uid, None)
         for watch in self._watches.get(task.id, ()):
-            if _supersedes(watch.task, task):
+            if _is_beyond(watch.task, task):
                 watch.task = task
                 watch.wake.set()
-        if (known := self._tasks.get(task.id)) and _supersedes(known, task):
+        if (known := self._tasks.get(task.id)) and _is_beyond(known, task):
             del self._tasks[task.id]
             self._notify(known, None)
         self.observe(task)
@@ -238,3 +248,15 @@ class OpenTasks:
 
 def _supersedes(copy: Task, other: Task) -> bool:
     return copy.stored.uid == other.stored.uid and copy.revision > other.revision
+
+
+def _is_beyond(copy: Task, stored: Task) -> bool:
+    """A store that went back may have come to the same revision again, by another change."""
+    same = (copy.stored.uid, copy.revision) == (stored.stored.uid, stored.revision)
+    return copy.updated_at != stored.updated_at if same else _supersedes(copy, stored)
+
+
+def _tell_of_strays(tasks: Sequence[Task], feed: Feed) -> None:
+    for task in tasks:
+        if not feed.covers(task.id):
+            log.error("task_in_wrong_store", task_id=task.id, remedy=_STRAY_REMEDY)
