@@ -46,16 +46,18 @@ class RedisRoom:
         self, source: str, size: int, *, reserved: bool = False
     ) -> AsyncIterator[None]:
         size, held = size + TYPICAL_OVERHEAD, self._in_memory
-        total = Holding(tasks=held.tasks + 1, bytes=self._bytes + size)
-        own = Holding(tasks=held.of(source).tasks + 1, bytes=self._bytes_of[source] + size)
+        its = held.of(source)
+        total = Holding(tasks=held.tasks + 1, bytes=self._bytes + held.bytes + size)
+        own = Holding(tasks=its.tasks + 1, bytes=self._bytes_of[source] + its.bytes + size)
         self._budget.check(total, own, source, reserved=reserved)
-        # Until the next collection tells us better.
-        self._bytes, self._bytes_of[source] = total.bytes, own.bytes
-        held.add(source, 1, 0)
+        held.add(source, 1, size)
         try:
             yield
         finally:
-            held.add(source, -1, 0)
+            held.add(source, -1, -size)
+        # Until the next collection tells us better.
+        self._bytes += size
+        self._bytes_of[source] += size
 
     def task_changed(self, old: Task | None, new: Task | None) -> None:
         if old:
