@@ -13,7 +13,7 @@ from agent_reach.kube.follow import Changed, Listed
 from agent_reach_gateway.store.interface import Stale, StoreUnavailable
 from agent_reach_gateway.store.redis import scripts
 from agent_reach_gateway.store.redis.link import Link
-from agent_reach_gateway.store.redis.server import Server
+from agent_reach_gateway.store.redis.server import MOVED_AWAY, Server
 
 T = TypeVar("T")
 
@@ -64,7 +64,10 @@ class Collection:
         # Not a count, which a server that lost its last writes would give out again.
         version, script = secrets.token_hex(8), scripts.SWAP if over else scripts.CREATE
         head = self._kind, name, over, version, owner, size
-        if not await self._server.run(script, *head, *(filing or Filing()), *fields):
+        written = await self._server.run(script, *head, *(filing or Filing()), *fields)
+        if written == scripts.VACATED:
+            raise StoreUnavailable(MOVED_AWAY)
+        if not written:
             raise Stale(name)
         if self._own is not None:
             if len(self._own) >= _MAX_OWN_WRITES:
@@ -73,7 +76,11 @@ class Collection:
         return version
 
     async def read(self, name: str, *fields: str) -> Any:
-        return await self._server.link.call("HMGET", f"{self._key}:{name}", *fields)
+        found = await self._server.link.call("HMGET", f"{self._key}:{name}", *fields)
+        # A task that seems deleted is cancelled at its agent.
+        if not any(found) and await self._server.is_vacated_by_another():
+            raise StoreUnavailable(MOVED_AWAY)
+        return found
 
     async def delete(self, name: str, version: str) -> None:
         if not await self._server.run(scripts.DELETE, self._kind, name, version):
@@ -93,44 +100,48 @@ class Collection:
         self, get: Callable[[str], Awaitable[T | None]]
     ) -> AsyncGenerator[Listed[T] | Changed[T] | Gone]:
         """For ever. It lists again whenever it may have missed something."""
-        link, failures = Link(self._server.address), 0
-        try:
-            while True:
-                try:
-                    async for change in self._follow_once(link, get):
-                        failures = 0
-                        yield change
-                except StoreUnavailable as error:
-                    failures += 1
-                    if failures.bit_count() == 1:
-                        log.warning("watch_failed", kind=self._kind, error=str(error))
-                await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), 1) * random.uniform(0.5, 1))
-        finally:
-            await link.close()
+        failures = 0
+        while True:
+            link = Link(self._server.address)
+            try:
+                async for change in self._follow_once(link, get):
+                    failures = 0
+                    yield change
+            except StoreUnavailable as error:
+                failures += 1
+                if failures.bit_count() == 1:
+                    log.warning("watch_failed", kind=self._kind, error=str(error))
+            finally:
+                await link.close()
+            await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), 1) * random.uniform(0.5, 1))
 
     async def _follow_once(
         self, link: Link, get: Callable[[str], Awaitable[T | None]]
     ) -> AsyncIterator[Listed[T] | Changed[T] | Gone]:
-        stream = f"{self._key}-changes"
-        last, connections = await _last_number(link, stream), link.connections
+        # Only the link that writes learns that its server is demoted, so we move when it does.
+        stream, writer = f"{self._key}-changes", self._server.link
+        await writer.call("PING")
+        connections = writer.connections, 1
+        last = await link.call("XREVRANGE", stream, "+", "-", "COUNT", 1)
         names = await link.call("SMEMBERS", f"{self._key}s")
         yield Listed([item async for _, item in _read_each(names, get) if item is not None])
         own = set() if self._own is None else self._own
         own.clear()  # The list may have replaced what these brought.
         while True:
-            after = f"1-{last}" if last >= 0 else "0-0"
+            after, expected = (last[0][0], _number(last[0][0]) + 1) if last else (b"0-0", 0)
             read = "XREAD", "COUNT", _CHANGES_AT_ONCE, "BLOCK", _BLOCK_MS, "STREAMS", stream, after
-            reply = await link.call(*read)
-            if link.connections != connections:
+            reply, still_there = await asyncio.gather(
+                link.call(*read), link.call("XRANGE", stream, after, after)
+            )
+            # An emptied stream gives out the same numbers again, but with other versions.
+            if (writer.connections, link.connections) != connections or still_there != last:
                 return
             if reply is None:
-                if await _last_number(link, stream) < last:
-                    return  # It was emptied.
                 continue
             entries = reply[0][1]
-            if _number(entries[0][0]) != last + 1:
+            if _number(entries[0][0]) != expected:
                 return  # We fell behind what the stream keeps.
-            last = _number(entries[-1][0])
+            last = entries[-1:]
             if len(entries) < _CHANGES_AT_ONCE:
                 await asyncio.sleep(_GATHER_S)
             versions = dict(change for _, change in entries)
@@ -147,11 +158,6 @@ async def _read_each(
         batch = [name.decode() for name in names[start : start + _READS_AT_ONCE]]
         for pair in zip(batch, await asyncio.gather(*map(get, batch)), strict=True):
             yield pair
-
-
-async def _last_number(link: Link, stream: str) -> int:
-    newest = await link.call("XREVRANGE", stream, "+", "-", "COUNT", 1)
-    return _number(newest[0][0]) if newest else -1
 
 
 def _number(entry_id: bytes) -> int:

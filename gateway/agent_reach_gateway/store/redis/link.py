@@ -15,8 +15,7 @@ from redis.asyncio import ConnectionPool
 from agent_reach_gateway.store.interface import StoreUnavailable, StoreUnfit, WriteUncertain
 from agent_reach_gateway.store.redis import scripts
 
-Command = Sequence[str | bytes | int | float]
-_Call = tuple[Command, "asyncio.Future[Any]"]
+_Call = tuple[Sequence[bytes], "asyncio.Future[Any]"]
 
 _MAX_WAITING = 8192
 _MAX_BATCH = 128
@@ -26,6 +25,7 @@ _OLDEST_VERSION = 7
 _BROKEN = (exceptions.RedisError, OSError, TimeoutError)
 # These come before a script starts. Any other error may have stopped one halfway.
 _NOT_RUN = (exceptions.OutOfMemoryError, exceptions.NoPermissionError)
+_CANNOT_WRITE = ("NOREPLICAS ", "MISCONF ")
 _WRONG_SERVER = (exceptions.ReadOnlyError, exceptions.NoScriptError)
 
 
@@ -38,10 +38,12 @@ class Address:
 
 class Link:
     def __init__(self, address: Address) -> None:
-        options: dict[str, Any] = {"password": address.password, "protocol": 2}
+        options: dict[str, Any] = {"protocol": 2}
         if address.url.startswith("rediss:"):
             options |= {"ssl_ca_certs": address.ca and str(address.ca), "ssl_check_hostname": True}
         pool = ConnectionPool.from_url(address.url, socket_timeout=None, **options)
+        if address.password:
+            pool.connection_kwargs["password"] = address.password  # As an option, the URL's wins.
         self._connection: Any = pool.make_connection()  # type: ignore[no-untyped-call]
         self._waiting = deque[_Call]()
         self._sender: asyncio.Task[None] | None = None
@@ -51,8 +53,10 @@ class Link:
     async def call(self, *command: str | bytes | int | float) -> Any:
         if len(self._waiting) >= _MAX_WAITING:
             raise StoreUnavailable("too many requests are waiting for Redis")
+        # Here, so that what cannot be encoded does not fail the others in its batch.
+        packed = self._connection.pack_command(*command)
         reply = asyncio.get_running_loop().create_future()
-        self._waiting.append((command, reply))
+        self._waiting.append((packed, reply))
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send_all())
         return await reply
@@ -98,7 +102,7 @@ class Link:
         connection, wrong_server = self._connection, False
         try:
             async with asyncio.timeout(_ROUND_TRIP_TIMEOUT_S):
-                packed = connection.pack_commands(command for command, _ in calls)
+                packed = b"".join(piece for pieces, _ in calls for piece in pieces)
                 await connection.send_packed_command(packed, check_health=False)
                 for _, reply in calls:
                     try:
@@ -106,9 +110,10 @@ class Link:
                     except exceptions.ResponseError as error:
                         wrong_server |= isinstance(error, _WRONG_SERVER)
                         not_run = isinstance(error, _NOT_RUN + _WRONG_SERVER)
+                        not_run |= str(error).startswith(_CANNOT_WRITE)
                         kind = StoreUnavailable if not_run else WriteUncertain
                         _settle(reply, kind(_in_words(error)))
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             for _, reply in calls:
                 _settle(reply, WriteUncertain(_in_words(error)))
             raise
@@ -142,3 +147,6 @@ def _require_fit(info: str) -> None:
         raise StoreUnfit(f"Redis {version} is too old. Use Redis 7 or newer, or Valkey.")
     if facts.get("cluster_enabled") == "1":
         raise StoreUnfit("Redis Cluster is not supported. Use one primary, with any replicas.")
+    # Not unfit, as it passes with a failover. Until then its reads may be out of date.
+    if facts.get("role", "master") != "master":
+        raise StoreUnavailable("it is a replica; the URL must lead to the primary")

@@ -3,6 +3,7 @@
 All keys start with KEYS[1], which is reach:{NAMESPACE}: and KIND is task or context.
 
     format              1
+    vacated             there once a move to Kubernetes has begun
     KIND:NAME           a hash: the content, and the fields that `forget` reads
     KINDs               the set that gateways follow: unsettled tasks, and all contexts
     KIND-changes        a stream of name and version, numbered without gaps
@@ -19,6 +20,7 @@ from functools import cached_property
 from agent_reach_gateway.store.redis.index import TERM_LENGTH
 
 FORMAT = b"1"
+VACATED = -1
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ local function forget(kind, name, old)
   redis.call('DEL', P .. kind .. ':' .. name)
   if redis.call('SREM', P .. kind .. 's', name) == 1 then announce(kind, name, '') end
 end
+"""
+
+_UNLESS_VACATED = f"""
+if redis.call('EXISTS', P .. 'vacated') == 1 then return {VACATED} end
 """
 
 _PUT = """
@@ -159,10 +165,11 @@ def _script(body: str, flags: str) -> Script:
     return Script(f"#!lua flags={flags}{_SHARED}{body}")
 
 
-CREATE = _script(_PUT, "")
+CREATE = _script(_UNLESS_VACATED + _PUT, "")
 # A server that is out of memory takes nothing new, but what it has taken can still end.
 SWAP = _script(_PUT, "allow-oom")
 DELETE = _script(_DELETE, "allow-oom")
 COLLECT = _script(_COLLECT, "allow-oom")
+VACATE = _script("redis.call('SET', P .. 'vacated', 1)", "allow-oom")
 FIND = _script(_FIND, "no-writes")
-ALL = (CREATE, SWAP, DELETE, COLLECT, FIND)
+ALL = (CREATE, SWAP, DELETE, COLLECT, VACATE, FIND)

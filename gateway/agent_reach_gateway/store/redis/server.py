@@ -8,6 +8,8 @@ from agent_reach_gateway.store.interface import StoreUnavailable, StoreUnfit
 from agent_reach_gateway.store.redis import scripts
 from agent_reach_gateway.store.redis.link import Address, Link
 
+MOVED_AWAY = "its tasks have been moved out of Redis, and this gateway has yet to hear of that"
+
 log = structlog.get_logger()
 
 
@@ -16,17 +18,36 @@ class Server:
         self.address = address
         self.prefix = f"reach:{{{namespace}}}:"
         self.link = Link(address)
+        self._vacating = False
 
     async def run(self, script: scripts.Script, *arguments: str | bytes | int | float) -> Any:
         return await self.link.call("EVALSHA", script.sha, 1, self.prefix, *arguments)
 
+    async def was_used(self) -> bool:
+        """Raises StoreUnfit."""
+        found = await self.link.call("GET", f"{self.prefix}format")
+        if found not in (None, scripts.FORMAT):
+            raise StoreUnfit("A later release has written to this Redis. Upgrade the gateway.")
+        return found is not None
+
+    async def weight(self) -> int:
+        return int(await self.link.call("GET", f"{self.prefix}bytes") or 0)
+
+    async def occupy(self) -> None:
+        await self.link.call("DEL", f"{self.prefix}vacated")
+
+    async def vacate(self) -> None:
+        """A gateway that is cut off from the API server cannot see the switch, but sees this."""
+        self._vacating = True
+        await self.run(scripts.VACATE)
+
+    async def is_vacated_by_another(self) -> bool:
+        return not self._vacating and bool(await self.link.call("EXISTS", f"{self.prefix}vacated"))
+
     async def check(self, max_bytes: int) -> None:
         """Raises StoreUnfit, and warns of what could lose or refuse a task."""
-        key = f"{self.prefix}format"
-        if (found := await self.link.call("GET", key)) is None:
-            await self.link.call("SET", key, scripts.FORMAT, "NX")
-        elif found != scripts.FORMAT:
-            raise StoreUnfit("A later release has written to this Redis. Upgrade the gateway.")
+        if not await self.was_used():
+            await self.link.call("SET", f"{self.prefix}format", scripts.FORMAT, "NX")
         config = await self._config()
         if (config.get("appendonly"), config.get("appendfsync")) != ("yes", "always"):
             log.warning(

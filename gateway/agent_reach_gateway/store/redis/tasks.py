@@ -79,10 +79,9 @@ class RedisTasks:
             found += (index.position_at(place.decode()) for place in places)
             if not (below := reached.decode()) or len(found) >= ENOUGH_FOR_A_PAGE:
                 return found
-        if found:
-            return found
+        # Giving the few that were found would pass them off as all that there are.
         raise StoreUnavailable(
-            f"none of the newest {_MAX_SEARCHED:,} tasks that match one filter match all; "
+            f"few of the newest {_MAX_SEARCHED:,} tasks that match one filter match all; "
             "give `since` or a narrower filter"
         )
 
