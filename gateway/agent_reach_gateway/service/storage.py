@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from agent_reach_gateway.store.redis.server import Server
 
 _TRY_AGAIN_S = 1
+_IF_LOST = f"If Redis is lost for good, delete the Lease {usage.STORE_LEASE}."
 
 log = structlog.get_logger()
 
@@ -91,6 +92,8 @@ class Storage:
     async def confirm(self) -> None:
         """Call once we hold a Lease."""
         await _patiently(self._switch.confirm)
+        if self._server and self._on_redis:
+            await _patiently(self._server.occupy)  # A failover may have undone the mover's.
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -108,25 +111,47 @@ class Storage:
         return self.room if split.is_own(task_id) else self.capacity
 
     async def _open(self) -> None:
-        if self._server and self._on_redis:
-            await self._server.check(self._settings.redis_max_bytes)
-        if not await self._switch.is_needed():
+        server, redis = self._server, self._redis
+        needed = await self._switch.is_needed()
+        if server and self._on_redis:
+            if not (needed or await server.was_used()):
+                remedy = "if it was not emptied, the tasks and keys are in another: check --store"
+                log.error("redis_was_empty", remedy=remedy)
+            await server.check(self._settings.redis_max_bytes)
+        if not needed:
             return
-        if self._redis is None:
+        if server is None or redis is None:
             raise StoreUnfit(
                 "The tasks and their keys are in Redis. Give its URL as --store, or as "
-                "--previous-store to move them back. If it is lost for good, delete the Lease "
-                f"{usage.STORE_LEASE}."
+                f"--previous-store to move them back. {_IF_LOST}"
             )
-        source, target = self._kubernetes, self._redis
         if not self._on_redis:
-            source, target = target, source
-            if (count := await moving.count(source)) > self._settings.store_max_tasks:
-                raise StoreUnfit(
-                    f"Redis has {count:,} tasks and contexts, which is over --store-max-tasks. "
-                    "Raise that, or run on Redis with a lower --redis-max-bytes until they fit."
-                )
-        await self._switch.make(partial(moving.move, source, target))
+            await self._require_way_back(server, redis)
+        await self._switch.make(partial(self._move, server, redis))
+
+    async def _require_way_back(self, server: "Server", redis: moving.Side) -> None:
+        count, size = await moving.count(redis), await server.weight()
+        if not (await server.was_used() or count):
+            raise StoreUnfit(
+                "--previous-store has never held this installation's tasks. Check its host and "
+                f"its database. {_IF_LOST}"
+            )
+        if count > self._settings.store_max_tasks or size > self._settings.store_max_bytes:
+            raise StoreUnfit(
+                f"Redis has {count:,} tasks and contexts of {size / 2**20:.0f} MiB, which is over "
+                "--store-max-tasks or --store-max-bytes. Raise those, or run on Redis with a "
+                "lower --redis-max-bytes until they fit."
+            )
+
+    async def _move(
+        self, server: "Server", redis: moving.Side, go_on: Callable[[], Awaitable[None]]
+    ) -> int:
+        await go_on()
+        if self._on_redis:
+            await server.occupy()
+            return await moving.move(self._kubernetes, redis, go_on)
+        await server.vacate()
+        return await moving.move(redis, self._kubernetes, go_on)
 
 
 async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
