@@ -1,6 +1,6 @@
 PYTHON ?= python3
-# Each has a control plane of its own, and spends much of its time waiting.
-JOBS ?= 3
+# Each has a control plane and servers of its own, which keep a core busy.
+JOBS ?= 2
 BIN := .venv/bin
 READY := .venv/.ready
 

@@ -1,7 +1,6 @@
 """Command-line flags made from a settings class, which alone reads and checks the values."""
 
 import inspect
-import re
 from datetime import timedelta
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -31,7 +30,7 @@ def parse_flags(settings_class: type[Settings], context: typer.Context) -> Setti
             parsed.append(settings_class(**given))
         except ValidationError as error:
             for problem in error.errors():
-                typer.echo(f"Error: {_explain(problem)}", err=True)
+                typer.echo(f"Error: {_explain(problem, settings_class)}", err=True)
             raise typer.Exit(2) from error
 
     parameters = [_parameter(name, field) for name, field in settings_class.model_fields.items()]
@@ -99,7 +98,7 @@ def _as_typed(value: object) -> str:
             return str(value)
 
 
-def _explain(problem: ErrorDetails) -> str:
+def _explain(problem: ErrorDetails, settings_class: type[BaseSettings]) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     if not problem["loc"]:
         return message
@@ -107,5 +106,6 @@ def _explain(problem: ErrorDetails) -> str:
     setting = f"{_flag(name)} (or {_variable(name)})"
     if problem["type"] == "missing":
         return f"{setting} is required"
-    given = re.sub("://.*@", "://***@", repr(problem["input"]))  # A URL may hold a password.
-    return f"{setting} cannot be {given}: {message}"
+    if not settings_class.model_fields[name].repr:  # It may hold a password.
+        return f"{setting} is invalid: {message}"
+    return f"{setting} cannot be {problem['input']!r}: {message}"

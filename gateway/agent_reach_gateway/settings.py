@@ -173,6 +173,8 @@ class GatewaySettings(ServerSettings):
     def _whole_key_pair(self) -> Self:
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("--tls-cert and --tls-key go together")
+        if self.redis_ca and (self.previous_store or self.store).startswith("redis:"):
+            raise ValueError("--redis-ca is for TLS, which needs a rediss:// URL")
         if self.previous_store and self.store != "kubernetes":
             raise ValueError(
                 "--previous-store goes with --store kubernetes; between two Redis servers, "

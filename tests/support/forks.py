@@ -1,7 +1,7 @@
 """Starts servers by forking a process that has done their imports, which are most of a start.
 
-Run as a program, this file is that process: `forks.py ROLE`. It reads requests and writes news, each
-as a line of JSON.
+Run as a program, this file is that process: `forks.py ROLE`. It reads requests and writes news,
+each as a line of JSON.
 """
 
 import asyncio

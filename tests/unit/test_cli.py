@@ -111,6 +111,13 @@ def test_a_bad_setting_is_named(arguments, env, message):
     assert message in result.stderr
 
 
+@pytest.mark.parametrize("url", ["redis://db?password=hunter2", "me:hunter2@db"])
+def test_a_bad_store_url_is_not_echoed(url):
+    result = invoke("gateway", "--namespace=n", f"--store={url}")
+    assert "--store (or REACH_STORE) is invalid" in result.stderr
+    assert "hunter2" not in result.stderr
+
+
 @pytest.mark.parametrize("role", ["operator", "gateway"])
 def test_a_server_without_credentials_says_so_without_a_traceback(role, tmp_path):
     done = reach(role, "--namespace=n", KUBECONFIG=str(tmp_path / "absent"))

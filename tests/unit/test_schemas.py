@@ -318,3 +318,12 @@ def test_metering_changes_no_verdict_and_no_message_holds_a_value(schema, sample
         violation = compiled.violation(value)
         assert (violation is None) == plain.is_valid(value)
         assert "hidden" not in str(violation)
+
+
+def test_a_glance_accepts_nothing_invalid_and_leaves_costly_values_to_the_full_check():
+    schema = compile_schema({"type": "string", "not": {"pattern": "a.*b.*c"}})
+    costly = "a" * 100
+
+    assert any(schema.plainly_accepts("ab") for _ in range(1000))  # One may be interrupted.
+    assert not any(map(schema.plainly_accepts, (1, "abc", costly + "bc", costly * 600)))
+    assert schema.violation(costly) is None

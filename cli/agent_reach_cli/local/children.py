@@ -19,7 +19,7 @@ import aiohttp
 from agent_reach_cli.errors import CommandError
 
 LOOPBACK = "127.0.0.1"
-START_TIMEOUT_S = 60.0
+START_TIMEOUT_S = 120.0
 
 _PR_SET_PDEATHSIG = 1
 _recent_ports: deque[int] = deque(maxlen=256)

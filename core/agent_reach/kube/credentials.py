@@ -35,8 +35,9 @@ async def load_access(kubeconfig: str | None) -> Access:
             )
     # The loader raises TypeError on a file that is empty, or is YAML but no mapping.
     except (config.ConfigException, OSError, yaml.YAMLError, TypeError, UnicodeError) as error:
+        cause = "the file is no kubeconfig" if isinstance(error, TypeError) else error
         raise KubeError(
-            f"found no usable Kubernetes credentials ({error}); set KUBECONFIG, or run in a pod"
+            f"found no usable Kubernetes credentials ({cause}); set KUBECONFIG, or run in a pod"
         ) from error
     tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
     # Many cluster CAs lack the extensions that Python 3.13 asks for by default.

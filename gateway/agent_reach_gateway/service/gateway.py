@@ -142,7 +142,7 @@ class Gateway:
         self.explainer = Explainer(admitter=admitter, planner=planner, load=self.load, turns=turns)
         self.intake = Intake(
             admitter=admitter,
-            capacity=storage.room,
+            storage=storage,
             dispatcher=dispatcher,
             deliveries=deliveries,
             members=self._members,

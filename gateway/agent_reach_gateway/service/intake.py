@@ -15,12 +15,12 @@ from agent_reach_gateway.lifecycle.task import Task
 from agent_reach_gateway.refusal import Refusal
 from agent_reach_gateway.service.admitter import Admitter
 from agent_reach_gateway.service.background import now, off_loop_if_large
-from agent_reach_gateway.service.capacity import Room
 from agent_reach_gateway.service.deliveries import Deliveries
 from agent_reach_gateway.service.dispatch import Dispatcher
 from agent_reach_gateway.service.ledger import Ledger, TaskDeleted
 from agent_reach_gateway.service.membership import Membership
 from agent_reach_gateway.service.open_tasks import OpenTasks
+from agent_reach_gateway.service.storage import Storage
 from agent_reach_gateway.store.interface import StoreUnavailable, TaskTooLarge, WriteUncertain
 
 _KEY_RACES = 3
@@ -29,7 +29,7 @@ _KEY_RACES = 3
 @dataclass(kw_only=True)
 class Intake:
     admitter: Admitter
-    capacity: Room
+    storage: Storage
     dispatcher: Dispatcher
     deliveries: Deliveries
     members: Membership
@@ -75,7 +75,9 @@ class Intake:
         self, task: Task, parent: Task | None = None, *, reserved: bool = False
     ) -> Task:
         """Gives the Task that has the name, which may be an earlier one."""
-        async with self.capacity.room_for(
+        if not self.members.holds_lease:
+            await self.storage.require_in_use()
+        async with self.storage.room.room_for(
             task.admission.source, len(task.payload.encode()), reserved=reserved
         ):
             if parent and not reserved:

@@ -19,7 +19,13 @@ from agent_reach_gateway.service.switch import Switch
 from agent_reach_gateway.settings import GatewaySettings
 from agent_reach_gateway.store import moving, split
 from agent_reach_gateway.store.gate import Gate
-from agent_reach_gateway.store.interface import ContextStore, StoreError, StoreUnfit, TaskStore
+from agent_reach_gateway.store.interface import (
+    ContextStore,
+    StoreError,
+    StoreUnavailable,
+    StoreUnfit,
+    TaskStore,
+)
 from agent_reach_gateway.store.kubernetes import KubernetesStore
 from agent_reach_gateway.store.kubernetes_contexts import KubernetesContexts
 
@@ -94,6 +100,14 @@ class Storage:
         await _patiently(self._switch.confirm)
         if self._server and self._on_redis:
             await _patiently(self._server.occupy)  # A failover may have undone the mover's.
+
+    async def require_in_use(self) -> None:
+        """For a gateway with no Lease, which a mover would not wait for. Redis has a fence."""
+        if not self._on_redis:
+            try:
+                await self._switch.confirm()
+            except KubeError as error:
+                raise StoreUnavailable(str(error)) from error
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

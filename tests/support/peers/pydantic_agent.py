@@ -8,7 +8,7 @@ from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.test import TestModel
 
 port, url, tool = sys.argv[1:]
-agent = Agent(TestModel(call_tools=[tool]), toolsets=[MCPToolset(url)])
+agent = Agent(TestModel(call_tools=[tool]), toolsets=[MCPToolset(url, init_timeout=60)])
 server = MCPServer("concierge", log_level="WARNING")
 
 

@@ -130,7 +130,7 @@ def _settle(reply: "asyncio.Future[Any]", outcome: Any) -> None:
         reply.set_result(outcome)
 
 
-def _in_words(error: Exception) -> str:
+def _in_words(error: BaseException) -> str:
     if isinstance(error, StoreUnfit):
         return str(error)
     return f"Redis: {str(error)[:200] or 'no answer in time'}"
