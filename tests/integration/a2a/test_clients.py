@@ -359,6 +359,21 @@ def sending(**fields):
     )
 
 
+async def post(gateway, path, body, content_type="application/json"):
+    return await gateway.request("POST", path, data=body, headers={"Content-Type": content_type})
+
+
+async def test_a_body_of_another_type_is_refused_as_such_unless_it_is_json(mesh, agent):
+    path = f"/a2a/{agent.name}"
+
+    over_rpc = await post(mesh.gateway, path, "<message/>", "text/xml")
+    over_rest = await post(mesh.gateway, f"{path}/message:send", "<message/>", "text/xml")
+    mislabelled = await post(mesh.gateway, path, sending(), "application/x-www-form-urlencoded")
+
+    assert (over_rpc["error"]["code"], over_rest.status) == (-32005, 415)
+    assert state(mislabelled["result"]["task"]) == "COMPLETED"
+
+
 async def test_bad_input_gets_an_error_that_names_the_cause(mesh, agent):
     deep = {"text": "[" * 200 + "]" * 200, "mediaType": "application/json"}
     cases = [
@@ -385,7 +400,7 @@ async def test_bad_input_gets_an_error_that_names_the_cause(mesh, agent):
     ]
 
     for body, code, cause in cases:
-        error = (await mesh.gateway.request("POST", f"/a2a/{agent.name}", data=body))["error"]
+        error = (await post(mesh.gateway, f"/a2a/{agent.name}", body))["error"]
         assert (error["code"], cause in error["message"]) == (code, True), error
 
     assert agent.calls == []

@@ -42,7 +42,7 @@ async def json_rpc(request: Request, caller: Caller, endpoint: str) -> Response:
     framing = _Framing(lambda result: head | {"result": result}, lambda f: head | f.for_json_rpc())
 
     def read(body: bytes) -> tuple[str, Message]:
-        fields = _object_in(body)
+        fields = _object_in(call, body)
         if type(fields.get("id")) in (str, int):
             head["id"] = fields["id"]
         method = fields.get("method")
@@ -68,7 +68,7 @@ async def rest(request: Request, caller: Caller, endpoint: str, operation: str) 
     call, framing = _call(request, caller, endpoint), _Framing(lambda it: it, Fault.for_rest)
 
     def read(body: bytes) -> tuple[str, Message]:
-        message = _parsed(operation, _object_in(body) if body.strip() else {})
+        message = _parsed(operation, _object_in(call, body) if body.strip() else {})
         try:
             parse_params(request.query_params, message)
         except ParseError as error:
@@ -93,10 +93,15 @@ def _call(request: Request, caller: Caller, endpoint: str) -> Call:
     return Call(gateway, caller, endpoint, cards.contract_at(gateway, endpoint), headers)
 
 
-def _object_in(body: bytes) -> Json:
+def _object_in(call: Call, body: bytes) -> Json:
+    """JSON is taken under any Content-Type, as everywhere in the API, so that `curl -d` works."""
     try:
         fields = json.loads(body)
     except ValueError:
+        if "json" not in (call.headers.get("content-type") or "json").lower():
+            raise errors.ContentTypeNotSupportedError(
+                "The body is not JSON, which is the only type taken here. Send application/json."
+            ) from None
         raise errors.JSONParseError("The body is not JSON. Send one object, in UTF-8.") from None
     if not isinstance(fields, dict):
         raise errors.InvalidRequestError("The body must be one JSON object.")
