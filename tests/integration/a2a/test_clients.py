@@ -7,8 +7,9 @@ from urllib.parse import quote
 import pytest
 from a2a import types
 from a2a.client import A2AClientError
+from a2a.compat.v0_3.types import AgentCard as OldAgentCard
 from a2a.utils import errors
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 from agent_reach.kube import kinds
 from support.a2a_clients import BINDINGS, events, get, request, said, send, start, state
@@ -338,6 +339,19 @@ async def test_a_client_of_version_0_3_is_served_over_json_rpc(mesh, agent):
     assert (await rpc(mesh.gateway, agent.name, "tasks/get", {"id": sent["id"]}))["result"] == sent
     last = json.loads(streamed.text.rpartition("data: ")[2])["result"]
     assert (last["status"]["state"], last.get("final", True)) == ("input-required", True)
+
+
+async def test_a_card_has_the_fields_of_0_3_unless_1_0_is_asked_for(mesh, agent):
+    path = f"/a2a/{agent.name}/.well-known/agent-card.json"
+
+    both = await mesh.gateway.get(path)
+    new = await mesh.gateway.request("GET", path, headers={"A2A-Version": "1.0"})
+    extended = await mesh.gateway.get("/a2a/@any/extendedAgentCard")
+
+    for card in (new, extended):
+        assert ParseDict(card.json, types.AgentCard()).security_schemes  # Refuses unknown fields.
+    assert OldAgentCard.model_validate(both.json).security == [{"bearer": []}]
+    assert both.headers["Vary"] == "A2A-Version"
 
 
 async def test_an_idempotency_key_gives_one_task(mesh, agent):

@@ -47,6 +47,16 @@ def card(gateway: Gateway, endpoint: str, reader: Caller | None) -> Json:
     }
 
 
+def with_old_fields(card: Json) -> Json:
+    """Those that a 0.3 client looks for, and that a strict 1.0 client refuses."""
+    url = card["supportedInterfaces"][0]["url"]
+    old: Json = {"url": url, "preferredTransport": "JSONRPC", "protocolVersion": "0.3.0"}
+    if schemes := card.get("securitySchemes"):
+        bearer = schemes["bearer"] | {"type": "http", "scheme": "bearer"}
+        old |= {"securitySchemes": {"bearer": bearer}, "security": [{"bearer": []}]}
+    return card | old
+
+
 def _common(gateway: Gateway, endpoint: str, **abilities: object) -> Json:
     settings, base = gateway.settings, gateway.base_url
     rest_url = f"{base}/a2a/{quote(endpoint, safe='@')}"
@@ -60,18 +70,12 @@ def _common(gateway: Gateway, endpoint: str, **abilities: object) -> Json:
         "capabilities": {"streaming": True, "pushNotifications": True, **abilities},
         "defaultInputModes": ["text/plain", JSON_TYPE, "*/*"],
         "defaultOutputModes": ["text/plain", JSON_TYPE],
-        # Where a 0.3 client looks.
-        "url": url,
-        "preferredTransport": "JSONRPC",
-        "protocolVersion": "0.3.0",
     }
     if settings.auth == "none":
         return common
-    bearer = {"httpAuthSecurityScheme": {"scheme": "bearer"}, "type": "http", "scheme": "bearer"}
     return common | {
-        "securitySchemes": {"bearer": bearer},
+        "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "bearer"}}},
         "securityRequirements": [{"schemes": {"bearer": {}}}],
-        "security": [{"bearer": []}],
     }
 
 

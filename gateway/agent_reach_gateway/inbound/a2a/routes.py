@@ -65,9 +65,12 @@ async def a2a_json_rpc(request: Request, caller: CurrentCaller, id: str) -> Resp
 def _card(request: Request, endpoint: str, reader: Caller | None) -> Response:
     gateway = gateway_of(request)
     gateway.require_started()
-    body = jsontext.encode(cards.card(gateway, endpoint, reader))
+    card = cards.card(gateway, endpoint, reader)
+    # A2A takes a request that names no version for one of 0.3.
+    major = request.headers.get("a2a-version", "").strip().partition(".")[0]
+    body = jsontext.encode(card if major == "1" else cards.with_old_fields(card))
     tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
-    headers = {"ETag": tag, "Cache-Control": "private, max-age=60"}
+    headers = {"ETag": tag, "Cache-Control": "private, max-age=60", "Vary": "A2A-Version"}
     if request.headers.get("if-none-match") == tag:
         return Response(status_code=304, headers=headers)
     return Response(body, headers=headers, media_type="application/json")
