@@ -424,7 +424,7 @@ async def test_bad_input_gets_an_error_that_names_the_cause(mesh, agent):
     )
 
 
-async def test_cards_give_the_public_base_and_load_no_sdk_until_a_call(mesh):
+async def test_cards_and_receipts_use_the_public_base_and_only_a_call_loads_the_sdk(mesh, agent):
     name = await mesh.capability(id="风控.评估", inputSchema=COUNTED)
     replica = await mesh.add_replica("--public-url", "https://shop.example.com/reach/")
     libraries = Path(f"/proc/{replica.server.pid}/maps").read_text
@@ -439,10 +439,12 @@ async def test_cards_give_the_public_base_and_load_no_sdk_until_a_call(mesh):
         await rpc(replica, "风控.评估", "GetTask", {"id": name})
         assert "google/_upb" in libraries()
         assert "cygrpc" not in libraries()
+        await replica.send(agent.target)
     finally:
         mesh.replicas.remove(replica)
         await replica.server.stop()
 
+    assert agent.calls[0].json["receipt_url"].startswith("https://shop.example.com/reach/v1/")
     urls = {each["url"] for each in card["supportedInterfaces"]}
     assert urls == {card["url"]} == {f"https://shop.example.com/reach/a2a/{quote('风控.评估')}"}
     assert card["capabilities"]["extensions"][0]["params"] == {"inputSchema": COUNTED}
