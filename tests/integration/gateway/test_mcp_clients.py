@@ -248,6 +248,20 @@ async def test_with_the_tasks_extension_a_task_is_polled_through_approval_and_in
     assert done["result"]["structuredContent"] == {"size": "M"}
 
 
+async def test_only_the_response_to_the_open_question_has_to_be_well_formed(mesh):
+    agent = await mesh.agent(asks_then_repeats_the_answer())
+    accepted, odd = {"action": "accept", "content": {"input": "M"}}, {"size": "M"}
+
+    async with connected(mesh.gateway, extensions=[TasksExtension()]) as client:
+        task_id = (await start_task(client, agent.name)).task_id
+        (key,) = (await in_status(client, task_id, "input_required"))["inputRequests"]
+        with pytest.raises(MCPError, match="elicitation result"):
+            await on_task(client, "update", task_id, input_responses={key: odd})
+        await on_task(client, "update", task_id, input_responses={key: accepted, "other": odd})
+
+        await in_status(client, task_id, "completed")
+
+
 async def test_with_the_tasks_extension_each_ending_has_its_status(mesh):
     agent = await mesh.agent(acknowledge, contract={"timeout": "1500ms"})
 

@@ -1,13 +1,10 @@
 """MCP's tasks extension. Its task ids are ours, so it keeps nothing of its own."""
 
+from typing import Any
+
 from mcp import MCPError, Method
 from mcp.server.lowlevel import Server
-from mcp_types import (
-    METHOD_NOT_FOUND,
-    MISSING_REQUIRED_CLIENT_CAPABILITY,
-    InputResponses,
-    RequestParams,
-)
+from mcp_types import METHOD_NOT_FOUND, MISSING_REQUIRED_CLIENT_CAPABILITY, RequestParams
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, Field
 
@@ -19,7 +16,7 @@ IDENTIFIER = "io.modelcontextprotocol/tasks"
 
 class _Params(RequestParams):
     task_id: str = Field(min_length=1, max_length=253)
-    input_responses: InputResponses | None = None
+    input_responses: dict[str, Any] | None = None
 
 
 class _Result(BaseModel, extra="allow"):

@@ -1,7 +1,7 @@
 """What the handlers of one MCP request share: its caller, and its ways to wait and to answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 from fastapi import Request
 from mcp import MCPError
 from mcp.server.context import ServerRequestContext
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, ElicitResult, InputResponses
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, ElicitResult
+from pydantic import ValidationError
 
 from agent_reach.wire import State
 from agent_reach_gateway.admission.identity import Caller
@@ -65,12 +66,17 @@ class Visit:
             task = await self.gateway.desk.wait(self.caller, task, left_s, reached)
         return task
 
-    async def answer(self, task_id: str, responses: InputResponses | None) -> Task:
+    async def answer(self, task_id: str, responses: Mapping[str, Any] | None) -> Task:
         """Responses to anything but the open question are passed over, as MCP asks."""
         task = await self.gateway.desk.get(self.caller, task_id)
-        response = (responses or {}).get(results.question_key(task))
-        if task.state is not State.INPUT_REQUIRED or not isinstance(response, ElicitResult):
+        key = results.question_key(task)
+        if task.state is not State.INPUT_REQUIRED or not responses or key not in responses:
             return task
+        try:
+            response = ElicitResult.model_validate(responses[key])
+        except ValidationError:
+            message = f"The response to {key} must be an elicitation result, with an action."
+            raise Refusal("request_invalid", message, task_id=task.id) from None
         if response.action != "accept":
             return await self.gateway.desk.cancel(self.caller, task_id)
         form = response.content or {}
