@@ -60,6 +60,7 @@ async def test_a_message_becomes_a_task_of_its_caller(mesh, clients, agent, bind
     assert agent.calls[0].json["message_id"] == "m-1"
     receipt = await mesh.other.receipt(task["id"])
     assert (receipt["source"], receipt["session_id"]) == ("key:shop", task["contextId"])
+    assert task["metadata"]["agentreach"]["traceId"] == receipt["trace_id"]
 
 
 @each_binding

@@ -136,6 +136,6 @@ def _metadata(task: Task) -> Json:
         "effect": task.effect if task.final else None,
         "capability": task.capability,
         "agent": task.agent,
-        "trace_id": task.admission.trace_id,
+        "traceId": task.admission.trace_id,
     }
     return {METADATA_KEY: {name: fact for name, fact in facts.items() if fact}}
