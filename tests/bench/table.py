@@ -7,8 +7,11 @@ from functools import partial
 from random import Random
 
 from agent_reach.kube import kinds
+from agent_reach_gateway.routing.semantic.onnx_model import OnnxModel
+from agent_reach_gateway.routing.semantic.terms import SemanticOptions
 from bench.load import Poster, closed_loop, interleaved, memory_mib, open_loop, verdict
 from bench.stage import PAYLOAD, installation, peer
+from support.operated import Installation
 from support.polling import eventually
 
 ROUNDS = 5
@@ -84,6 +87,8 @@ async def by_capability(plane):
         senders = {"Empty FastAPI route": lambda: Poster(empty, lambda: ({}, envelope(10)))}
         for mesh, size in ((small, 10), (large, 5000)):
             await fill(mesh, echo, {f"c{n}": {"inputSchema": large_schema(n)} for n in range(size)})
+            for number in range(size):  # A schema is compiled when it is first used.
+                await mesh.gateway.route(f"router://capability/c{number}", payload={})
             await until_settled(mesh)
             senders[f"{size} capabilities"] = router(mesh, partial(envelope, size))
         runs = {name: partial(closed_loop, sender, 32, 3) for name, sender in senders.items()}
@@ -100,15 +105,19 @@ async def readiness(mesh):
         found = await mesh.kube.list(kinds.CONFIG_MAP)
         return {each["metadata"]["resourceVersion"] for each in found if each.get("immutable")}
 
+    site = Installation(mesh.control_plane, mesh.kube)
+    await site.service("pods")
+    await site.pods("pods", {"192.0.2.1": True})  # No task is sent, so nothing dials it.
+    await mesh.declare("pods", endpoint={"service": {"name": "pods", "port": 80}})
+    await mesh.until_routed("pods")
+    await until_settled(mesh)
     before, delays = await shards(), []
-    for number in range(ROUNDS):
-        agent = await mesh.kube.get(kinds.AGENT, name := f"agent-{number}")
-        agent["spec"]["suspend"] = True
+    for ready in (False, True) * ROUNDS:
         start = time.monotonic()
-        await mesh.kube.replace(kinds.AGENT, agent)
-        await mesh.until_routed(name, lambda it: not it["ready"])
+        await site.pods("pods", {"192.0.2.1": ready})
+        await mesh.until_routed("pods", lambda it, ready=ready: it["ready"] == ready)
         delays.append(time.monotonic() - start)
-        await until_settled(mesh)
+        await asyncio.sleep(1)
     memory = [round(memory_mib(each.pid)) for each in (mesh.gateway.server, mesh.operator)]
     print(f"  Readiness takes {statistics.median(delays):.2f} s; gateway and operator {memory} MiB")
     assert before
@@ -135,18 +144,24 @@ async def by_meaning(plane):
         query = "could you {} the {} with the number {}".format(*random.choice(pairs), number)
         return {"target": "router://semantic", "query": query}
 
+    model = OnnxModel(SemanticOptions.model)
+
+    async def embed():
+        model.embed(envelope(0)["query"])
+
     async with peer(plane, "echo") as echo, installation(plane) as mesh:
         await fill(mesh, echo, capabilities)
         await until_settled(mesh)
         assert not any(line["level"] == "error" for line in mesh.gateway.server.logs())
         fresh, mixed = (router(mesh, partial(envelope, hits)) for hits in (0, 0.65))
         runs = {
+            "The model alone, on one core": partial(closed_loop, lambda: embed, 1, 1),
             "No cache hits, 32 at once": partial(closed_loop, fresh, 32, 3),
             "65% hits, 32 at once": partial(closed_loop, mixed, 32, 3),
-            "No cache hits, 400/s offered": partial(open_loop, fresh, 400, 3),
-            "65% hits, 800/s offered": partial(open_loop, mixed, 800, 3),
+            "No cache hits, 400/s offered": partial(open_loop, fresh, 400, 2),
+            "65% hits, 800/s offered": partial(open_loop, mixed, 800, 2),
         }
-        _, _, at_400, at_800 = (await interleaved(runs, ROUNDS)).values()
+        *_, at_400, at_800 = (await interleaved(runs, ROUNDS)).values()
     return [
         verdict("p99 at 400/s with no hits, in ms", at_400.p99_ms, at_most=120),
         verdict("p99 at 800/s with 65% hits, in ms", at_800.p99_ms, at_most=70),

@@ -9,6 +9,11 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1 as signed by
 _IRRELEVANT = bytes(set(range(256)) - set(b'[{]}"'))
 
 
+def is_surely_shallow(whole: bytes) -> bool:
+    """Most bodies have too few brackets to need measuring."""
+    return whole.count(b"{") + whole.count(b"[") <= MAX_DEPTH
+
+
 class DepthGauge:
     """One gauge measures one body. Only the answer for well-formed JSON has a meaning."""
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from agent_reach import jsontext
 from agent_reach.wire import MAX_VALUE_BYTES, ONE_LINE, Envelope
 from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
-from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
+from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge, is_surely_shallow
 from agent_reach_gateway.lifecycle.task import Subscription
 from agent_reach_gateway.refusal import Refusal, nearest
 
@@ -39,6 +39,7 @@ class BodyGuard:
 
     def __init__(self, declared_size: int = 0, limit: int = MAX_BODY_BYTES) -> None:
         self._limit = limit
+        self._declared_size = declared_size
         self._size = 0
         self._depth = DepthGauge()
         self._check_size(declared_size)
@@ -46,6 +47,8 @@ class BodyGuard:
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         self._check_size(self._size)
+        if len(chunk) == self._declared_size and is_surely_shallow(chunk):
+            return
         if self._depth.feed(chunk) > MAX_DEPTH:
             raise Refusal(
                 "payload_too_large",

@@ -8,7 +8,7 @@ from agent_reach import jsontext
 from agent_reach.resources.capability import SensitiveData
 from agent_reach.schemas import Schema
 from agent_reach.wire import MAX_VALUE_BYTES, AgentError, Answer, Failure, Wanted
-from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge
+from agent_reach_gateway.admission.nesting import MAX_DEPTH, DepthGauge, is_surely_shallow
 from agent_reach_gateway.admission.redaction import redact, redact_text
 from agent_reach_gateway.lifecycle.events import (
     Asked,
@@ -148,7 +148,7 @@ def within_limits(value: Any, max_bytes: int) -> str | None:
         raw = jsontext.encode(value)
     except RecursionError:
         return None
-    if len(raw) > max_bytes or DepthGauge().feed(raw) > MAX_DEPTH:
+    if len(raw) > max_bytes or not (is_surely_shallow(raw) or DepthGauge().feed(raw) <= MAX_DEPTH):
         return None
     return raw.decode()
 

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from fastapi import Request
 from pydantic import BaseModel
-from starlette.requests import ClientDisconnect
+from starlette.types import Message
 
 from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
 from agent_reach_gateway.admission.parsing import BodyGuard
@@ -52,15 +52,16 @@ async def body_of(
 
 
 async def chunks_of(request: Request, total_s: float) -> AsyncIterator[bytes]:
-    loop, stream = asyncio.get_running_loop(), request.stream()
+    loop = asyncio.get_running_loop()
     give_up_at = loop.time() + total_s
     while True:
-        try:
+        part: Message = {}
+        with suppress(TimeoutError):
             async with asyncio.timeout_at(min(give_up_at, loop.time() + _READ_TIMEOUT_S)):
-                chunk = await anext(stream, None)
-        except (TimeoutError, ClientDisconnect):
+                part = await request.receive()
+        if part.get("type") != "http.request":
             message = f"The body stalled, or did not arrive within {total_s:g} s. Send it again."
-            raise Refusal("request_timeout", message, field="body") from None
-        if chunk is None:
+            raise Refusal("request_timeout", message, field="body")
+        yield part.get("body", b"")
+        if not part.get("more_body"):
             return
-        yield chunk
