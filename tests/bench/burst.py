@@ -64,7 +64,7 @@ async def burst(mesh):
 
 async def takeover(mesh, victim, count=100):
     """From SIGKILL until the last of the victim's tasks has been sent again."""
-    agent = await mesh.agent(Gate())
+    agent = await mesh.agent(gate := Gate())
     for _ in range(count):
         await victim.start(agent.target)
     await agent.call(count)
@@ -73,6 +73,7 @@ async def takeover(mesh, victim, count=100):
     await victim.server.kill()
     await eventually(lambda: len(agent.calls) >= 2 * count, timeout=120)
     elapsed = time.monotonic() - start
+    gate.open()
     print(f"{count} tasks moved {elapsed:.1f} s after SIGKILL; target {TAKEOVER_TARGET_S}")
     await mesh.add_replica()
     return elapsed <= TAKEOVER_TARGET_S
