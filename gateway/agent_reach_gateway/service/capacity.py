@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from itertools import islice
 from typing import Protocol
 
 from agent_reach import usage
@@ -18,6 +19,7 @@ from agent_reach_gateway.store.kubernetes import KubernetesStore
 _RECOUNT_WHEN_FULL_S = 0.5
 _RECOUNT_S = 10.0
 _PATIENCE_S = 10.0
+_MOST_MISSED_BY_A_REPORT = 1000
 TYPICAL_OVERHEAD = 4096
 
 
@@ -77,6 +79,7 @@ class Capacity:
         self._report = UsageReport()
         self._open = Tally()
         self._settled_since_report = Tally()
+        self._last_settled = deque[tuple[str, int]](maxlen=_MOST_MISSED_BY_A_REPORT)
         self._contexts = Tally()
         self._being_created = 0
         self._arrivals = 0
@@ -89,6 +92,10 @@ class Capacity:
         async for report in self._store.usage():
             self._report = report
             self._settled_since_report = Tally()
+            # It misses those that settled while it was on its way.
+            missed = max(self._count() - self._open.tasks - report.total.tasks, 0)
+            for source, size in islice(reversed(self._last_settled), missed):
+                self._settled_since_report.add(source, 1, size)
 
     @asynccontextmanager
     async def room_for(
@@ -128,10 +135,13 @@ class Capacity:
     def _is_filling(self) -> bool:
         return self._budget.share(self._held("")[0]) >= usage.PACE_FROM
 
+    def _count(self) -> int:
+        return self._count_less_arrivals + self._arrivals + self._being_created
+
     def _held(self, source: str) -> tuple[Holding, Holding]:
         """By everyone, and by the source."""
         report, recent = self._report, self._settled_since_report
-        count = self._count_less_arrivals + self._arrivals + self._being_created
+        count = self._count()
         settled = max(count - self._open.tasks, 0)
         # Fewer than reported means deletions. More are taken to be like those we saw settle.
         reported = min(1, settled / max(report.total.tasks, 1))
@@ -175,3 +185,4 @@ class Capacity:
             self._open.add(new.admission.source, 1, new.stored.size)
         elif last := new or old:
             self._settled_since_report.add(last.admission.source, 1, last.stored.size)
+            self._last_settled.append((last.admission.source, last.stored.size))
