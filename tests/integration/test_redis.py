@@ -61,7 +61,7 @@ async def test_two_replicas_share_tasks_keys_and_sessions_and_kubectl_still_work
         return (await mesh.other.get("/v1/sessions/s")).json.get("turns")
 
     await eventually(is_in_the_session)
-    assert set(await mesh.other.ids(agent=agent.name)) == {task_id, written}
+    assert set(await mesh.other.until_listed(written, agent=agent.name)) == {task_id, written}
     assert (len(agent.calls), await mesh.task_count()) == (2, 1)
     assert mesh.gateway.events("redis_not_synced") == []
 

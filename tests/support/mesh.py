@@ -135,6 +135,16 @@ class Client:
         assert reply.status == 200, reply.text
         return [item["task_id"] for item in reply["items"]]
 
+    async def until_listed(self, *task_ids, **filters):
+        """Gives the list. What another replica wrote can show in it a moment later."""
+
+        async def has_them():
+            ids = await self.ids(**filters)
+            assert set(task_ids) <= set(ids)
+            return ids
+
+        return await eventually(has_them)
+
 
 class Replica(Client):
     def __init__(self, session, server, token=None):

@@ -24,7 +24,7 @@ async def test_nothing_is_delivered_until_a_person_approves(mesh):
     waiting = await mesh.gateway.submit(agent.target, wait=0.4, payload={"amount": 5})
 
     assert (waiting.status, waiting["state"], agent.calls) == (202, "awaiting_approval", [])
-    assert waiting["task_id"] in await mesh.other.ids(state="awaiting_approval")
+    await mesh.other.until_listed(waiting["task_id"], state="awaiting_approval")
 
     await mesh.other.act(waiting["task_id"], "approve", source="user:lead", comment="同意")
     receipt = await mesh.gateway.final(waiting["task_id"])

@@ -134,7 +134,7 @@ async def test_a_discarded_dead_letter_leaves_the_list_and_keeps_its_receipt(mes
     discarded = await mesh.other.act(dead["task_id"], "discard")
 
     assert (discarded["dead_letter"], discarded["error"]) == (False, dead["error"])
-    assert await mesh.gateway.ids(agent=agent.name, dead_letter="true") == []
+    assert await mesh.other.ids(agent=agent.name, dead_letter="true") == []
 
 
 async def test_an_open_task_can_be_neither_replayed_nor_discarded(mesh):

@@ -63,7 +63,7 @@ async def test_a_failed_compensation_is_a_dead_letter(mesh):
     assert (receipt["state"], receipt["dead_letter"]) == ("failed", True)
     assert "parcel lost" in receipt["error"]["message"]
     assert "bank closed" in receipt["error"]["message"]
-    assert receipt["task_id"] in await mesh.other.ids(dead_letter="true")
+    await mesh.other.until_listed(receipt["task_id"], dead_letter="true")
 
 
 async def test_a_compensation_that_does_not_exist_shows_in_status_and_as_a_dead_letter(mesh):

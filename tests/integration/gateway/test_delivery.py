@@ -221,7 +221,8 @@ async def test_the_longest_names_work_and_do_not_collide(mesh):
 
     assert len(first.name) == 253
     assert (one["agent"], two["agent"]) == (first.name, second.name)
-    assert await mesh.other.ids(agent=second.name, source=fields["source"]) == [two["task_id"]]
+    ids = await mesh.other.until_listed(two["task_id"], agent=second.name, source=fields["source"])
+    assert ids == [two["task_id"]]
 
 
 async def test_each_transition_and_refusal_is_one_json_line(mesh):

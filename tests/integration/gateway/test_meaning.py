@@ -101,7 +101,7 @@ async def test_an_unsure_task_is_held_with_the_best_three_until_it_is_assigned(d
         None,
         3,
     )
-    assert task_id in await desk.other.ids(state="awaiting_assignment")
+    await desk.other.until_listed(task_id, state="awaiting_assignment")
     assert (await desk.other.act(task_id, "assign", capability="absent")).status == 404
     racing = await asyncio.gather(
         desk.gateway.act(task_id, "assign", capability="refund"),

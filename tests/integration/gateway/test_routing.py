@@ -154,4 +154,8 @@ async def test_a_session_stays_with_its_agent_while_that_is_ready(mesh):
     await mesh.edit(newcomer.name, capabilities=[{"name": capability, "weight": 1}])
     await mesh.until_routed(first.name)
     assert await served_by() == {newcomer.name}
-    assert len(await mesh.other.ids(session_id=session)) == 16
+
+    async def all_are_listed():
+        return len(await mesh.other.ids(session_id=session)) == 16
+
+    await eventually(all_are_listed)
