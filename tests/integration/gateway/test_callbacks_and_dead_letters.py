@@ -9,6 +9,7 @@ from agent_reach import keys
 from agent_reach.kube import kinds
 from support.agents import acknowledge, echo, in_turn, mirror, status
 from support.mesh import QUICK_RETRY, unique
+from support.polling import eventually
 
 
 def accept(_):
@@ -135,6 +136,11 @@ async def test_a_discarded_dead_letter_leaves_the_list_and_keeps_its_receipt(mes
 
     assert (discarded["dead_letter"], discarded["error"]) == (False, dead["error"])
     assert await mesh.other.ids(agent=agent.name, dead_letter="true") == []
+
+    async def is_gone_on_the_first_replica():
+        return await mesh.gateway.ids(agent=agent.name, dead_letter="true") == []
+
+    await eventually(is_gone_on_the_first_replica)
 
 
 async def test_an_open_task_can_be_neither_replayed_nor_discarded(mesh):
