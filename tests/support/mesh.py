@@ -135,15 +135,15 @@ class Client:
         assert reply.status == 200, reply.text
         return [item["task_id"] for item in reply["items"]]
 
-    async def until_listed(self, *task_ids, **filters):
+    async def until_listed(self, task_id, **filters):
         """Gives the list. What another replica wrote can show in it a moment later."""
 
-        async def has_them():
+        async def is_listed():
             ids = await self.ids(**filters)
-            assert set(task_ids) <= set(ids)
+            assert task_id in ids
             return ids
 
-        return await eventually(has_them)
+        return await eventually(is_listed)
 
 
 class Replica(Client):
