@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -46,12 +46,16 @@ class Turns:
         self._patience_s = patience_s
         self._lanes = WeakValueDictionary[str, asyncio.Semaphore]()
 
-    @asynccontextmanager
-    async def take(self, source: str) -> AsyncIterator[None]:
+    def take(self, source: str) -> AbstractAsyncContextManager[None]:
+        """Enter it at once."""
         if (lane := self._lanes.get(source)) is None:
             lane = self._lanes[source] = asyncio.Semaphore(self._per_caller)
+        return self._wait_in(lane, source) if lane.locked() else lane
+
+    @asynccontextmanager
+    async def _wait_in(self, lane: asyncio.Semaphore, source: str) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(self._patience_s) if lane.locked() else nullcontext():
+            async with asyncio.timeout(self._patience_s):
                 await lane.acquire()
         except TimeoutError:
             raise Refusal(

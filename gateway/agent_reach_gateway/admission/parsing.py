@@ -67,6 +67,10 @@ class BodyGuard:
 
 
 def parse(model: type[M], body: bytes) -> M:
+    return _validated(model, _fields_for(model, body))
+
+
+def _fields_for(model: type[BaseModel], body: bytes) -> dict[str, Any]:
     try:
         fields = jsontext.loads(body.strip() or b"{}")
     except jsontext.InvalidJson as error:
@@ -82,6 +86,10 @@ def parse(model: type[M], body: bytes) -> M:
             f"The body must be a JSON object with fields from: {', '.join(model.model_fields)}.",
             field="body",
         )
+    return fields
+
+
+def _validated(model: type[M], fields: dict[str, Any]) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -108,14 +116,14 @@ def invalid_field(errors: Sequence[Mapping[str, Any]], known: Sequence[str]) -> 
 
 
 def parse_submission(body: bytes) -> Submission:
-    envelope = parse(Envelope, body)
-    given = "payload" in envelope.model_fields_set
+    fields = _fields_for(Envelope, body)
+    envelope = _validated(Envelope, fields | {"payload": None})
     default = {"query": envelope.query} if envelope.by_meaning else {}
-    payload = jsontext.encode(envelope.payload if given else default)
+    payload = jsontext.encode(fields.get("payload", default))
     if len(payload) > MAX_VALUE_BYTES:
         raise Refusal(
             "payload_too_large",
             f"payload is {len(payload)} bytes, and the limit is {MAX_VALUE_BYTES}. {_BY_REFERENCE}",
             field="payload",
         )
-    return Submission(envelope.model_copy(update={"payload": None}), payload.decode(), given)
+    return Submission(envelope, payload.decode(), "payload" in fields)

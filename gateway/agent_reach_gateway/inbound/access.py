@@ -17,7 +17,7 @@ ROLES: tuple[Role, ...] = ("caller", "agent", "approver", "admin")
 
 
 def gateway_of(request: Request) -> Gateway:
-    gateway: Gateway = request.app.state.gateway
+    gateway: Gateway = request.app.state["gateway"]
     return gateway
 
 

@@ -101,7 +101,9 @@ class Planner:
         if not accepting:
             return Plan(route, excluded=sifted.excluded, refusal=refusals[contracts[0]])
         route = replace(route, session_agent=await self._session_agent(request, route, sifted))
-        offers = choice.drawn(sifted.offers, as_task(request, route))
+        offers = sifted.offers
+        if len(offers) > 1:
+            offers = choice.drawn(offers, as_task(request, route))
         lead = next((offer.contract for offer in offers if offer.urls), accepting[0])
         alike = [
             each for each in accepting if each is lead or _safeguards(each) == _safeguards(lead)

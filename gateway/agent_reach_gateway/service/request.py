@@ -8,6 +8,8 @@ from agent_reach_gateway.admission.parsing import Submission
 from agent_reach_gateway.lifecycle.task import Lineage, Route, SessionPart, Task
 from agent_reach_gateway.routing.eligibility import Demand
 
+_NO_LINEAGE = Lineage()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -15,7 +17,7 @@ class Request:
     source: str
     nonce: str = field(default_factory=lambda: secrets.token_hex(16))
     parent: Task | None = None
-    lineage: Lineage = field(default_factory=Lineage)
+    lineage: Lineage = _NO_LINEAGE
     route: Route | None = None
     """In place of the envelope's target, where that has been resolved before."""
     derived: bool = False

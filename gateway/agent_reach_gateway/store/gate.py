@@ -24,7 +24,7 @@ class Gate:
     @asynccontextmanager
     async def request(self) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(_MAX_QUEUEING_S):
+            async with asyncio.timeout(_MAX_QUEUEING_S if self._requests.locked() else None):
                 await self._requests.acquire()
         except TimeoutError:
             raise StoreUnavailable("too many requests are waiting for the API server") from None

@@ -4,18 +4,18 @@ so that many writes share one sync to disk. Nothing is ever sent twice."""
 import asyncio
 import re
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hiredis import pack_command
 from redis import exceptions
 from redis.asyncio import ConnectionPool
 
 from agent_reach_gateway.store.interface import StoreUnavailable, StoreUnfit, WriteUncertain
 from agent_reach_gateway.store.redis import scripts
 
-_Call = tuple[Sequence[bytes], "asyncio.Future[Any]"]
+_Call = tuple[bytes, "asyncio.Future[Any]"]
 
 _MAX_WAITING = 8192
 _MAX_BATCH = 128
@@ -54,7 +54,7 @@ class Link:
         if len(self._waiting) >= _MAX_WAITING:
             raise StoreUnavailable("too many requests are waiting for Redis")
         # Here, so that what cannot be encoded does not fail the others in its batch.
-        packed = self._connection.pack_command(*command)
+        packed = pack_command(command)  # type: ignore[arg-type]
         reply = asyncio.get_running_loop().create_future()
         self._waiting.append((packed, reply))
         if self._sender is None or self._sender.done():
@@ -102,7 +102,7 @@ class Link:
         connection, wrong_server = self._connection, False
         try:
             async with asyncio.timeout(_ROUND_TRIP_TIMEOUT_S):
-                packed = b"".join(piece for pieces, _ in calls for piece in pieces)
+                packed = b"".join(command for command, _ in calls)
                 await connection.send_packed_command(packed, check_health=False)
                 for _, reply in calls:
                     try:
