@@ -69,6 +69,8 @@ class Index:
         """There must be at least one entry."""
         self.entries = entries
         self.positions = {entry.id: position for position, entry in enumerate(entries)}
+        self.size = sum(len(text.bag.grams) for entry in entries for text in entry.texts)
+        """In n-grams."""
         centres = [entry.centre for entry in entries if entry.centre is not None]
         # A capability with no vectors would lose to any that has them, so it is all or none.
         self._centres = np.array(centres) if len(centres) == len(entries) else None

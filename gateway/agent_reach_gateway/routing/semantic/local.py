@@ -7,6 +7,9 @@ from agent_reach_gateway.routing.semantic.model_files import fetch_model
 from agent_reach_gateway.routing.semantic.ngrams import Floats
 from agent_reach_gateway.routing.semantic.threads import Lane, abandonable
 
+# The model runs without the GIL. The rest of a query needs it, so more threads gain little.
+_QUERY_THREADS = 2
+
 
 class LocalEmbedder:
     batch_size = 16
@@ -15,7 +18,7 @@ class LocalEmbedder:
     def __init__(self, model: str) -> None:
         self._model = model
         self._loaded = False
-        self._queries = Lane("embed-query")
+        self._queries = Lane("embed-query", _QUERY_THREADS)
         self._batches = Lane("embed-batch")
 
     async def open(self) -> None:

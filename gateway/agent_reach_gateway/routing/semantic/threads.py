@@ -10,10 +10,10 @@ T = TypeVar("T")
 
 
 class Lane:
-    """One thread, which runs jobs in the order given."""
+    """Starts jobs in the order given."""
 
-    def __init__(self, name: str) -> None:
-        self._executor = ThreadPoolExecutor(1, name)
+    def __init__(self, name: str, threads: int = 1) -> None:
+        self._executor = ThreadPoolExecutor(threads, name)
 
     async def run(self, job: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._executor.submit(job))
