@@ -1,6 +1,7 @@
 """Request bodies. We read them ourselves, to refuse early and to keep every JSON value."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
@@ -13,6 +14,9 @@ from agent_reach_gateway.admission.limits import MAX_BODY_BYTES
 from agent_reach_gateway.admission.parsing import BodyGuard
 from agent_reach_gateway.inbound.access import gateway_of
 from agent_reach_gateway.refusal import Refusal
+
+ARRIVED = "reach.body_arrived"
+"""In the scope of a request whose last byte is here, so that reading it needs no timer."""
 
 _READ_TIMEOUT_S = 30
 _REQUEST_OVERHEAD = 16 * 2**10
@@ -36,8 +40,7 @@ async def body_of(
     chunked = "transfer-encoding" in request.headers
     declared = 0 if chunked else int(request.headers.get("content-length", 0))
     guard, allowance = BodyGuard(declared, limit), gateway_of(request).bodies
-    with ExitStack() as held:
-        held.enter_context(allowance.hold(holder, declared + _REQUEST_OVERHEAD))
+    with allowance.hold(holder, declared + _REQUEST_OVERHEAD), ExitStack() as held:
         received, room = bytearray(), declared or _REQUEST_OVERHEAD
         async for chunk in chunks_of(request, _READ_TIMEOUT_S):
             guard.feed(chunk)
@@ -52,13 +55,15 @@ async def body_of(
 
 
 async def chunks_of(request: Request, total_s: float) -> AsyncIterator[bytes]:
-    loop = asyncio.get_running_loop()
-    give_up_at = loop.time() + total_s
+    give_up_at = time.monotonic() + total_s
     while True:
         part: Message = {}
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(min(give_up_at, loop.time() + _READ_TIMEOUT_S)):
-                part = await request.receive()
+        if ARRIVED in request.scope:
+            part = await request.receive()
+        else:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(give_up_at - time.monotonic(), _READ_TIMEOUT_S)):
+                    part = await request.receive()
         if part.get("type") != "http.request":
             message = f"The body stalled, or did not arrive within {total_s:g} s. Send it again."
             raise Refusal("request_timeout", message, field="body")

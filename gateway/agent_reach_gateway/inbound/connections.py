@@ -6,6 +6,8 @@ from typing import ClassVar
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from agent_reach_gateway.inbound.bodies import ARRIVED
+from agent_reach_gateway.inbound.joined_writes import JoinedWrites
 from agent_reach_gateway.inbound.problems import problem_response
 from agent_reach_gateway.refusal import Refusal
 
@@ -79,10 +81,15 @@ class GuardedConnection(HttpToolsProtocol):
             self.transport.abort()  # A refusal would be taken for the answer to an earlier request.
             raise ValueError("too many pipelined requests")
         super().on_headers_complete()
+        self.cycle.transport = JoinedWrites(self.transport, self.loop)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.scope[ARRIVED] = True  # type: ignore[literal-required]
+        super().on_message_complete()
 
     def send_400_response(self, msg: str) -> None:
         if self.transport.is_closing():
