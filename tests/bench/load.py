@@ -5,6 +5,7 @@ import json
 import re
 import statistics
 import time
+from collections import Counter
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -16,6 +17,7 @@ _TICKS_PER_S = 100
 
 @dataclass(frozen=True)
 class Sample:
+    count: int
     rate: float
     p50_ms: float
     p99_ms: float
@@ -91,7 +93,7 @@ async def _with_clients(new_client, clients, work):
 
 def _sample(latencies, elapsed):
     cuts = statistics.quantiles(latencies, n=100, method="inclusive")
-    return Sample(len(latencies) / elapsed, cuts[49] * 1000, cuts[98] * 1000)
+    return Sample(len(latencies), len(latencies) / elapsed, cuts[49] * 1000, cuts[98] * 1000)
 
 
 async def interleaved(runs, rounds):
@@ -127,6 +129,25 @@ def verdict(what, value, *, at_least=None, at_most=None):
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / _TICKS_PER_S
+
+
+class CpuMeter:
+    """What each of some processes spends on a request, in ms."""
+
+    def __init__(self, pids):
+        self._pids, self._seconds, self._count = pids, Counter(), 0
+
+    async def over(self, run, *arguments):
+        before = {name: cpu_seconds(pid) for name, pid in self._pids.items()}
+        sample = await run(*arguments)
+        for name, pid in self._pids.items():
+            self._seconds[name] += cpu_seconds(pid) - before[name]
+        self._count += sample.count
+        return sample
+
+    def __str__(self):
+        spent = self._seconds.items()
+        return ", ".join(f"{name} {1000 * seconds / self._count:.1f}" for name, seconds in spent)
 
 
 def memory_mib(pid):

@@ -1,5 +1,6 @@
-"""The servers that the benchmarks measure beside ours: `peer.py NAME PORT [AGENT_URL]`."""
+"""The servers that the benchmarks measure beside ours: `peer.py NAME PORT ARGUMENT...`."""
 
+import json
 import sys
 
 import aiohttp
@@ -27,6 +28,33 @@ def empty(port):
         return {}
 
     uvicorn.run(app, host="127.0.0.1", port=port, access_log=False)
+
+
+def relay(port, agent_url, kubeconfig, namespace, sample):
+    """The least that any gateway does: the two writes around the call. It checks nothing."""
+    import uvicorn
+    from fastapi import FastAPI, Request, Response
+
+    from agent_reach.kube.client import connect
+    from bench import bare
+
+    sample = json.loads(sample)
+
+    async def run():
+        async with connect(namespace, kubeconfig) as kube, aiohttp.ClientSession() as session:
+            app = FastAPI()
+
+            @app.post("/")
+            async def send(request: Request):
+                created = await bare.create(kube, sample)
+                async with session.post(agent_url, data=await request.body()) as response:
+                    result = await response.read()
+                await bare.finish(kube, sample, created)
+                return Response(result)
+
+            await uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, access_log=False)).serve()
+
+    uvloop.run(run())
 
 
 def restate_service(port, agent_url):

@@ -1,12 +1,14 @@
-"""The job on each store, beside its baseline."""
+"""The job on each store, beside its baselines."""
 
+import json
+import os
 from functools import partial
 
 from agent_reach.kube import kinds
-from agent_reach_gateway.admission.idempotency import random_name
-from bench.load import closed_loop, interleaved, verdict
+from bench import bare
+from bench.load import CpuMeter, Poster, closed_loop, interleaved, verdict
 from bench.restate_server import restate_sender
-from bench.stage import installation, offer_echo, peer, task_sender
+from bench.stage import PAYLOAD, installation, offer_echo, peer, task_sender
 from support.processes import fresh_namespace
 from support.valkey import running_valkey
 
@@ -15,28 +17,18 @@ ROUNDS = 5
 _ROOMY = ("--store-max-tasks", "100000", "--store-max-bytes", "1GiB")
 
 
-def bare_writer(kube, sample):
-    """The two writes of a Task that the gateway made, and nothing else."""
-
-    async def write():
-        name = random_name()
-        metadata = {"name": name, "annotations": sample["metadata"]["annotations"]}
-        body = {"metadata": metadata, "spec": sample["spec"]}
-        created = await kube.create(kinds.TASK, body, metadata_only=True)
-        version = {"name": name, "resourceVersion": created["metadata"]["resourceVersion"]}
-        await kube.replace_status(kinds.TASK, {"metadata": version, "status": sample["status"]})
-
-    return lambda: write
-
-
-async def compare(ours, theirs, name, seconds):
-    senders = {"Agent-Reach": ours, name: theirs}
-    runs = {
-        f"{who}, {clients} at once": partial(closed_loop, sender, clients, seconds)
-        for clients in (1, 32)
-        for who, sender in senders.items()
-    }
-    return (await interleaved(runs, ROUNDS)).values()
+async def compare(senders, seconds, pids):
+    """Gives the series of each sender with 1 client, and then with 32."""
+    meters = {who: CpuMeter(pids | {"callers": os.getpid()}) for who in senders}
+    runs = {}
+    for who, sender in senders.items():
+        runs[f"{who}, 1 at once"] = partial(closed_loop, sender, 1, seconds)
+    for who, sender in senders.items():
+        runs[f"{who}, 32 at once"] = partial(meters[who].over, closed_loop, sender, 32, seconds)
+    series = await interleaved(runs, ROUNDS)
+    for who, meter in meters.items():
+        print(f"  {who}, ms of CPU a task: {meter}")
+    return series.values()
 
 
 async def resources(plane):
@@ -48,8 +40,25 @@ async def resources(plane):
     ):
         await offer_echo(mesh, echo)
         await closed_loop(ours := task_sender(mesh), 1, 1)
-        bare = bare_writer(kube, (await mesh.kube.list(kinds.TASK))[0])
-        one, bare_one, many, bare_many = await compare(ours, bare, "Bare client", 3)
+        sample = (await mesh.kube.list(kinds.TASK))[0]
+
+        async def write():
+            await bare.finish(kube, sample, await bare.create(kube, sample))
+
+        arguments = echo, str(plane.kubeconfig), kube.namespace, json.dumps(sample)
+        async with peer(plane, "relay", *arguments) as relay:
+            senders = {
+                "Agent-Reach": ours,
+                "Bare client": lambda: write,
+                "Bare relay": lambda: Poster(relay, lambda: ({}, PAYLOAD), b"1042"),
+            }
+            pids = {
+                "API server": plane.api_server.pid,
+                "etcd": plane.etcd.pid,
+                "gateway": mesh.gateway.server.pid,
+                "operator": mesh.operator.pid,
+            }
+            one, bare_one, _, many, bare_many, _ = await compare(senders, 3, pids)
     return [
         verdict("rate over the bare client's", many.rate / bare_many.rate, at_least=0.7),
         verdict("p50 over the bare client's", one.p50_ms / bare_one.p50_ms, at_most=1.4),
@@ -65,7 +74,9 @@ async def redis(plane):
         restate_sender(plane, echo) as restate,
     ):
         await offer_echo(mesh, echo)
-        _, _, many, theirs = await compare(task_sender(mesh), restate, "Restate", 4)
+        senders = {"Agent-Reach": task_sender(mesh), "Restate": restate}
+        pids = {"Valkey": valkey.child.pid, "gateway": mesh.gateway.server.pid}
+        _, _, many, theirs = await compare(senders, 4, pids)
     return [
         verdict("rate over Restate's", many.rate / theirs.rate, at_least=1.5),
         verdict("p99 over Restate's", many.p99_ms / theirs.p99_ms, at_most=1),

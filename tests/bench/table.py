@@ -1,6 +1,7 @@
 """Routing, and the routing table at its largest."""
 
 import asyncio
+import os
 import statistics
 import time
 from functools import partial
@@ -9,7 +10,7 @@ from random import Random
 from agent_reach.kube import kinds
 from agent_reach_gateway.routing.semantic.onnx_model import OnnxModel
 from agent_reach_gateway.routing.semantic.terms import SemanticOptions
-from bench.load import Poster, closed_loop, interleaved, memory_mib, open_loop, verdict
+from bench.load import CpuMeter, Poster, closed_loop, interleaved, memory_mib, open_loop, verdict
 from bench.stage import PAYLOAD, installation, peer
 from support.operated import Installation
 from support.polling import eventually
@@ -154,14 +155,16 @@ async def by_meaning(plane):
         await until_settled(mesh)
         assert not any(line["level"] == "error" for line in mesh.gateway.server.logs())
         fresh, mixed = (router(mesh, partial(envelope, hits)) for hits in (0, 0.65))
+        meter = CpuMeter({"gateway": mesh.gateway.server.pid, "callers": os.getpid()})
         runs = {
             "The model alone, on one core": partial(closed_loop, lambda: embed, 1, 1),
-            "No cache hits, 32 at once": partial(closed_loop, fresh, 32, 3),
+            "No cache hits, 32 at once": partial(meter.over, closed_loop, fresh, 32, 3),
             "65% hits, 32 at once": partial(closed_loop, mixed, 32, 3),
             "No cache hits, 400/s offered": partial(open_loop, fresh, 400, 2),
             "65% hits, 800/s offered": partial(open_loop, mixed, 800, 2),
         }
         *_, at_400, at_800 = (await interleaved(runs, ROUNDS)).values()
+        print(f"  With no hits, ms of CPU a query: {meter}")
     return [
         verdict("p99 at 400/s with no hits, in ms", at_400.p99_ms, at_most=120),
         verdict("p99 at 800/s with 65% hits, in ms", at_800.p99_ms, at_most=70),
