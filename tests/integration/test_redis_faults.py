@@ -1,7 +1,7 @@
 """The Redis store when the server or the network fails. These need no control plane."""
 
 import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -11,9 +11,7 @@ from agent_reach.wire import State
 from agent_reach_cli.local.children import LOOPBACK
 from agent_reach_gateway.admission.budget import Budget
 from agent_reach_gateway.admission.idempotency import random_name
-from agent_reach_gateway.service.background import Background
 from agent_reach_gateway.service.ledger import Ledger
-from agent_reach_gateway.service.open_tasks import OpenTasks
 from agent_reach_gateway.service.redis_room import RedisRoom
 from agent_reach_gateway.store.interface import (
     ENOUGH_FOR_A_PAGE,
@@ -30,6 +28,7 @@ from support.polling import eventually
 from support.proxy import TcpProxy
 from support.tasks import START, new_task
 from support.valkey import running_valkey
+from support.views import following
 
 PREFIX = "reach:{shop}:"
 
@@ -68,20 +67,6 @@ async def connect():
 @pytest.fixture
 def store(connect, valkey):
     return RedisTasks(connect(valkey))
-
-
-@asynccontextmanager
-async def following(store):
-    view = OpenTasks(store, background := Background())
-    running = asyncio.create_task(view.run())
-    try:
-        await asyncio.wait_for(view.loaded.wait(), 15)
-        yield view
-    finally:
-        running.cancel()
-        with suppress(asyncio.CancelledError):
-            await running
-        await background.close()
 
 
 def task_of(second=0, source="shop", **fields):

@@ -1,7 +1,7 @@
 """What the gateway may count on, on both stores."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -11,18 +11,22 @@ from agent_reach.kube.follow import Changed, Left, Listed
 from agent_reach.resources.context import Header
 from agent_reach.wire import Failure, State
 from agent_reach_gateway.admission.idempotency import random_name
+from agent_reach_gateway.lifecycle.events import Cancelled
 from agent_reach_gateway.lifecycle.task import Route, Stored
+from agent_reach_gateway.service.ledger import Ledger
 from agent_reach_gateway.store import moving
 from agent_reach_gateway.store.gate import Gate
-from agent_reach_gateway.store.interface import NameTaken, Query, Stale, position
+from agent_reach_gateway.store.interface import NameTaken, Query, Stale, WriteUncertain, position
 from agent_reach_gateway.store.kubernetes import KubernetesStore
 from agent_reach_gateway.store.kubernetes_contexts import KubernetesContexts
 from agent_reach_gateway.store.redis.contexts import RedisContexts
 from agent_reach_gateway.store.redis.link import Address
 from agent_reach_gateway.store.redis.server import Server
 from agent_reach_gateway.store.redis.tasks import RedisTasks
+from support.polling import eventually
 from support.tasks import new_task
 from support.valkey import running_valkey
+from support.views import following
 
 AWKWARD = '{"z":1.0,"big":12345678901234567890123,"n":null,"s":"退款<&>\\u0000"}'
 KINDS = ("kubernetes", "redis")
@@ -247,3 +251,30 @@ async def test_a_move_that_stops_halfway_is_taken_up_again_and_loses_nothing(con
         assert replace(found, stored=task.stored, first_uid=None) == task
     assert (await target.contexts.read("doc-a")).content == b"one"
     assert await moving.count(source) == 0
+
+
+@pytest.mark.parametrize("kind", ["kubernetes"])  # Redis does not repeat a write to its writer.
+@pytest.mark.parametrize("answered", [True, False])
+async def test_a_write_that_the_watch_tells_of_first_is_read_only_if_its_answer_is_lost(
+    store, monkeypatch, answered
+):
+    task, reads = await store.create(task_of()), []
+    swap, get = store.swap, store.get
+
+    async def swap_with_a_late_answer(task):
+        stored = await swap(task)
+        await eventually(lambda: view.get(task.id) is None)
+        if not answered:
+            raise WriteUncertain("the answer was lost")
+        return stored
+
+    monkeypatch.setattr(store, "swap", swap_with_a_late_answer)
+    monkeypatch.setattr(store, "get", lambda task_id: reads.append(task_id) or get(task_id))
+    async with following(store) as view:
+        with view.watching(task) as watch:
+            with suppress(WriteUncertain):
+                await Ledger(store, view).commit(task, Cancelled("Not needed"))
+
+            await eventually(lambda: watch.task.state == State.CANCELLED)
+
+    assert len(reads) <= (0 if answered else 1)

@@ -78,7 +78,9 @@ class Ledger:
                 if changed is task:
                     return task
                 try:
-                    stored = await self._store.swap(changed)
+                    with self._open.writing(task.id):
+                        stored = await self._store.swap(changed)
+                        self._open.observe(stored)
                 except Stale:
                     await asyncio.sleep(random.uniform(0, 0.01 * conflicts))
                     task = await self.refresh(task)
@@ -87,7 +89,6 @@ class Ledger:
                     ids = {"task_id": task.id, "trace_id": task.admission.trace_id}
                     log.error("store_refused", error=str(error), **ids)
                     raise
-                self._open.observe(stored)
                 journal.changed(task, stored, type(event).__name__)
                 return stored
         raise StoreUnavailable(f"task {task.id} changes too often to be written")

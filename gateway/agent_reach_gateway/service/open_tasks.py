@@ -68,6 +68,7 @@ class OpenTasks:
         self._tasks: dict[str, Task] = {}
         self._watches = defaultdict[str, set[Watch]](set)
         self._rechecking: set[str] = set()
+        self._writing: set[str] = set()
         # By UID, the revision at which a task left, so that a slow copy cannot bring it back.
         self._departed: TTLCache[str, int] = TTLCache(maxsize=20_000, ttl=120)
         metrics.UNSETTLED.set_function(lambda: len(self._tasks))
@@ -133,6 +134,16 @@ class OpenTasks:
             self._watches[task.id].discard(watch)
             if not self._watches[task.id]:
                 del self._watches[task.id]
+
+    @contextmanager
+    def writing(self, task_id: str) -> Iterator[None]:
+        """The watch often tells of our write before its answer does. That needs no read."""
+        self._writing.add(task_id)
+        try:
+            yield
+        finally:
+            self._writing.discard(task_id)
+            self._recheck(task_id)
 
     def wake_watchers(self) -> None:
         for watches in self._watches.values():
@@ -223,7 +234,8 @@ class OpenTasks:
 
     def _recheck(self, task_id: str) -> None:
         """The watch says that a task has left, but not how: for those who care, read it."""
-        if task_id not in self._rechecking and self._has_stale_watch(task_id):
+        under_way = task_id in self._rechecking or task_id in self._writing
+        if not under_way and self._has_stale_watch(task_id):
             self._rechecking.add(task_id)
             self._background.spawn(self._read_until_current(task_id))
 

@@ -1,0 +1,21 @@
+"""A replica's view of the open tasks, without the rest of a gateway."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+from agent_reach_gateway.service.background import Background
+from agent_reach_gateway.service.open_tasks import OpenTasks
+
+
+@asynccontextmanager
+async def following(store):
+    view = OpenTasks(store, background := Background())
+    running = asyncio.create_task(view.run())
+    try:
+        await asyncio.wait_for(view.loaded.wait(), 15)
+        yield view
+    finally:
+        running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
+        await background.close()
