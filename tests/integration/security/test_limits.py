@@ -135,6 +135,26 @@ async def test_what_is_not_http_is_refused_as_a_problem(mesh):
     assert await answer_to(mesh, b"\x16\x03\x01\x02\x00\x01") == (400, "malformed_request")
 
 
+async def test_a_head_that_no_body_follows_is_sent_at_once_and_in_order(mesh):
+    reader, writer = await asyncio.open_connection("127.0.0.1", mesh.gateway.server.port)
+
+    async def status_after(request):
+        writer.write(request.encode())
+        return int((await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 20)).split()[1])
+
+    body = json.dumps({"target": mesh.echo.target})
+    waits_for_leave = (
+        f"POST /v1/route HTTP/1.1\r\nAuthorization: Bearer {mesh.gateway.token}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        "Expect: 100-continue\r\n\r\n"
+    )
+    requests = "HEAD /absent HTTP/1.1\r\n\r\n" + waits_for_leave, "", body
+    try:
+        assert [await status_after(each) for each in requests] == [404, 100, 200]
+    finally:
+        writer.close()
+
+
 async def test_pipelined_requests(mesh):
     reader, writer = await asyncio.open_connection("127.0.0.1", mesh.gateway.server.port)
     writer.write(b"GET /healthz HTTP/1.1\r\n\r\n" * 320)
