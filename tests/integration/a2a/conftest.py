@@ -5,6 +5,7 @@ import pytest
 
 from agent_reach_cli.local.children import free_port
 from support.a2a_clients import Clients
+from support.agents import echo
 from support.mesh import empty_mesh
 from support.secured import api_key
 
@@ -32,3 +33,14 @@ async def mesh(control_plane, shared_mesh):
 async def clients(mesh):
     async with Clients(mesh.gateway.url, mesh.caller_token) as clients:
         yield clients
+
+
+@pytest.fixture(scope="module")
+async def shared(mesh):
+    return await mesh.agent(contract={"description": "Repeat what is said"})
+
+
+@pytest.fixture
+def agent(shared):
+    shared.behaviour, shared.calls, shared.cancellations = echo, [], []
+    return shared
