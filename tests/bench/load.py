@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 _TICKS_PER_S = 100
+_ROUNDS = 11
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,10 @@ def _sample(latencies, elapsed):
     return Sample(len(latencies), len(latencies) / elapsed, cuts[49] * 1000, cuts[98] * 1000)
 
 
-async def interleaved(runs, rounds):
-    """Each of `runs` in turn, `rounds` times, after one round to warm up."""
+async def interleaved(runs):
+    """Each of `runs` in turn, again and again, after one round to warm up."""
     samples = {name: [] for name in runs}
-    for _ in range(rounds + 1):
+    for _ in range(_ROUNDS + 1):
         for name, run in runs.items():
             samples[name].append(await run())
     return {name: Series(name, taken[1:]) for name, taken in samples.items()}
@@ -109,7 +110,7 @@ class Series:
     """The medians of repeated samples. It prints them, with the least and the most."""
 
     def __init__(self, name, samples):
-        parts = []
+        self._samples, parts = samples, []
         for field, unit in (("rate", "/s"), ("p50_ms", " ms p50"), ("p99_ms", " ms p99")):
             values = [getattr(each, field) for each in samples]
             setattr(self, field, median := statistics.median(values))
@@ -118,11 +119,21 @@ class Series:
             parts.append(f"{median:.{digits}f}{unit} ({spread})")
         print(f"  {name:<38} {', '.join(parts)}", flush=True)
 
+    def over(self, other, field):
+        """Round by round, as the speed of a shared machine drifts."""
+        pairs = zip(self._samples, other._samples, strict=True)
+        return [getattr(ours, field) / getattr(theirs, field) for ours, theirs in pairs]
+
 
 def verdict(what, value, *, at_least=None, at_most=None):
+    """Of a list, the median counts."""
+    spread = ""
+    if isinstance(value, list):
+        value, spread = statistics.median(value), f" ({min(value):.2f}-{max(value):.2f})"
     met = value >= at_least if at_most is None else value <= at_most
     target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
-    print(f"  {'met   ' if met else 'MISSED'} {what}: {value:.2f}; target {target}", flush=True)
+    outcome = "met   " if met else "MISSED"
+    print(f"  {outcome} {what}: {value:.2f}{spread}; target {target}", flush=True)
     return met
 
 

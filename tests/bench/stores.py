@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 from functools import partial
 
 from agent_reach.kube import kinds
@@ -12,20 +13,20 @@ from bench.stage import PAYLOAD, installation, offer_echo, peer, task_sender
 from support.processes import fresh_namespace
 from support.valkey import running_valkey
 
-ROUNDS = 5
+_SECONDS = 2
 # So that nothing is collected meanwhile, as the bare client deletes nothing either.
 _ROOMY = ("--store-max-tasks", "100000", "--store-max-bytes", "1GiB")
 
 
-async def compare(senders, seconds, pids):
+async def compare(senders, pids):
     """Gives the series of each sender with 1 client, and then with 32."""
     meters = {who: CpuMeter(pids | {"callers": os.getpid()}) for who in senders}
     runs = {}
     for who, sender in senders.items():
-        runs[f"{who}, 1 at once"] = partial(closed_loop, sender, 1, seconds)
+        runs[f"{who}, 1 at once"] = partial(closed_loop, sender, 1, _SECONDS / 2)
     for who, sender in senders.items():
-        runs[f"{who}, 32 at once"] = partial(meters[who].over, closed_loop, sender, 32, seconds)
-    series = await interleaved(runs, ROUNDS)
+        runs[f"{who}, 32 at once"] = partial(meters[who].over, closed_loop, sender, 32, _SECONDS)
+    series = await interleaved(runs)
     for who, meter in meters.items():
         print(f"  {who}, ms of CPU a task: {meter}")
     return series.values()
@@ -58,10 +59,12 @@ async def resources(plane):
                 "gateway": mesh.gateway.server.pid,
                 "operator": mesh.operator.pid,
             }
-            one, bare_one, _, many, bare_many, _ = await compare(senders, 3, pids)
+            one, bare_one, _, many, bare_many, relayed = await compare(senders, pids)
+    ceiling = statistics.median(relayed.over(bare_many, "rate"))
+    print(f"  The bare relay has {ceiling:.2f} of the bare client's rate")
     return [
-        verdict("rate over the bare client's", many.rate / bare_many.rate, at_least=0.7),
-        verdict("p50 over the bare client's", one.p50_ms / bare_one.p50_ms, at_most=1.4),
+        verdict("rate over the bare client's", many.over(bare_many, "rate"), at_least=0.7),
+        verdict("p50 over the bare client's", one.over(bare_one, "p50_ms"), at_most=1.4),
     ]
 
 
@@ -76,8 +79,8 @@ async def redis(plane):
         await offer_echo(mesh, echo)
         senders = {"Agent-Reach": task_sender(mesh), "Restate": restate}
         pids = {"Valkey": valkey.child.pid, "gateway": mesh.gateway.server.pid}
-        _, _, many, theirs = await compare(senders, 4, pids)
+        _, _, many, theirs = await compare(senders, pids)
     return [
-        verdict("rate over Restate's", many.rate / theirs.rate, at_least=1.5),
-        verdict("p99 over Restate's", many.p99_ms / theirs.p99_ms, at_most=1),
+        verdict("rate over Restate's", many.over(theirs, "rate"), at_least=1.5),
+        verdict("p99 over Restate's", many.over(theirs, "p99_ms"), at_most=1),
     ]

@@ -15,7 +15,6 @@ from bench.stage import PAYLOAD, installation, peer
 from support.operated import Installation
 from support.polling import eventually
 
-ROUNDS = 5
 _VERBS = [
     "refund",
     "track",
@@ -92,11 +91,11 @@ async def by_capability(plane):
                 await mesh.gateway.route(f"router://capability/c{number}", payload={})
             await until_settled(mesh)
             senders[f"{size} capabilities"] = router(mesh, partial(envelope, size))
-        runs = {name: partial(closed_loop, sender, 32, 3) for name, sender in senders.items()}
-        nothing, few, many = (await interleaved(runs, ROUNDS)).values()
+        runs = {name: partial(closed_loop, sender, 32, 2) for name, sender in senders.items()}
+        nothing, few, many = (await interleaved(runs)).values()
         return [
-            verdict("rate over the empty route's", few.rate / nothing.rate, at_least=0.5),
-            verdict("rate at 5,000 over that at 10", many.rate / few.rate, at_least=0.8),
+            verdict("rate over the empty route's", few.over(nothing, "rate"), at_least=0.5),
+            verdict("rate at 5,000 over that at 10", many.over(few, "rate"), at_least=0.8),
             *await readiness(large),
         ]
 
@@ -113,7 +112,7 @@ async def readiness(mesh):
     await mesh.until_routed("pods")
     await until_settled(mesh)
     before, delays = await shards(), []
-    for ready in (False, True) * ROUNDS:
+    for ready in (False, True) * 5:
         start = time.monotonic()
         await site.pods("pods", {"192.0.2.1": ready})
         await mesh.until_routed("pods", lambda it, ready=ready: it["ready"] == ready)
@@ -158,12 +157,12 @@ async def by_meaning(plane):
         meter = CpuMeter({"gateway": mesh.gateway.server.pid, "callers": os.getpid()})
         runs = {
             "The model alone, on one core": partial(closed_loop, lambda: embed, 1, 1),
-            "No cache hits, 32 at once": partial(meter.over, closed_loop, fresh, 32, 3),
-            "65% hits, 32 at once": partial(closed_loop, mixed, 32, 3),
+            "No cache hits, 32 at once": partial(meter.over, closed_loop, fresh, 32, 2),
+            "65% hits, 32 at once": partial(closed_loop, mixed, 32, 2),
             "No cache hits, 400/s offered": partial(open_loop, fresh, 400, 2),
             "65% hits, 800/s offered": partial(open_loop, mixed, 800, 2),
         }
-        *_, at_400, at_800 = (await interleaved(runs, ROUNDS)).values()
+        *_, at_400, at_800 = (await interleaved(runs)).values()
         print(f"  With no hits, ms of CPU a query: {meter}")
     return [
         verdict("p99 at 400/s with no hits, in ms", at_400.p99_ms, at_most=120),
