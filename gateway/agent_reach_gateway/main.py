@@ -25,8 +25,6 @@ from agent_reach_gateway.store.interface import StoreUnfit
 _KEEP_ALIVE_S = 75
 _LAST_REQUESTS_S = 5
 _WANTED_OPEN_FILES = 65536
-# At the default of 700, each burst of requests is searched for cycles many times over.
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 log = structlog.get_logger()
 
@@ -41,7 +39,6 @@ class _Server(uvicorn.Server):
 def run(settings: GatewaySettings) -> None:
     logs.configure(settings.log_level)
     gc.freeze()  # What was imported need not be searched for cycles again.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_OPEN_FILES)), hard))

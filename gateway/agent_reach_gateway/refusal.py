@@ -43,7 +43,6 @@ _STATUS = {
     "store_unavailable": 503,
     "acceptance_unknown": 503,
 }
-CODES = tuple(_STATUS)
 _MAX_COMPARISONS = 5000
 
 

@@ -9,7 +9,6 @@ import asyncio
 import json
 import os
 import random
-import re
 import statistics
 import sys
 import time
@@ -19,7 +18,7 @@ from agent_reach_cli.local.control_plane import ControlPlane
 from agent_reach_gateway.routing.semantic.matcher import Matcher, Profile, SemanticOptions
 from support.mesh import OPEN, running_mesh
 from support.polling import eventually
-from support.processes import run
+from support.processes import peak_memory_mib, run
 
 SEMANTIC = "router://semantic"
 TOP_1_TARGETS = {"en-clinc50": 0.93, "zh-crosswoz": 0.88}
@@ -115,10 +114,6 @@ async def new_capabilities(mesh, query):
 def print_latencies(label, latencies):
     median, worst = statistics.median(latencies) * 1000, max(latencies) * 1000
     print(f"  other requests {label}: median {median:.1f} ms, worst {worst:.0f} ms")
-
-
-def peak_memory_mib(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
 
 
 async def main(suites, flags):

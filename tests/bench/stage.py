@@ -4,12 +4,13 @@ import asyncio
 import os
 import secrets
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from agent_reach_cli.local.children import LOOPBACK, Child, free_port
 from bench.load import Poster
 from support.mesh import empty_mesh
+from support.processes import until_it_listens
 from support.secured import api_key
 
 PAYLOAD = {
@@ -23,16 +24,6 @@ SCHEMA = {
 }
 # One caller sends everything.
 _ONE_CALLER = ("--caller-rate", "100000", "--caller-share", "1")
-
-
-async def until_it_listens(child, port):
-    async def listens():
-        with suppress(OSError):
-            (await asyncio.open_connection(LOOPBACK, port))[1].close()
-            return True
-        return False
-
-    await child.wait_until(listens)
 
 
 @asynccontextmanager

@@ -1,10 +1,9 @@
 """The official MCP client, and programs that are built on the official server."""
 
-import asyncio
 import os
 import sys
 import tempfile
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import RequestParams, Result
 
 from agent_reach_cli.local.children import LOOPBACK, Child, free_port
+from support.processes import until_it_listens
 
 TOKEN = "a-token-for-the-mcp-server"
 _NO_TELEMETRY = {
@@ -29,13 +29,6 @@ _NO_TELEMETRY = {
 async def running(program, *arguments):
     """Gives the HOST:PORT of a program in `peers`."""
     port = free_port()
-
-    async def listens():
-        with suppress(OSError):
-            (await asyncio.open_connection(LOOPBACK, port))[1].close()
-            return True
-        return False
-
     script = Path(__file__).parent / "peers" / f"{program}.py"
     with tempfile.TemporaryDirectory() as folder:
         child = await Child.start(
@@ -45,7 +38,7 @@ async def running(program, *arguments):
             env=os.environ | _NO_TELEMETRY | {"TOKEN": TOKEN},
         )
         try:
-            await child.wait_until(listens)
+            await until_it_listens(child, port)
             yield f"{LOOPBACK}:{port}"
         finally:
             await child.kill()

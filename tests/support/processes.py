@@ -121,6 +121,16 @@ async def start_server(
     return server
 
 
+async def until_it_listens(child, port):
+    async def listens():
+        with suppress(OSError):
+            (await asyncio.open_connection(LOOPBACK, port))[1].close()
+            return True
+        return False
+
+    await child.wait_until(listens)
+
+
 def peak_memory_mib(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
 

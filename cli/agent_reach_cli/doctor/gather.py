@@ -19,7 +19,6 @@ from agent_reach_operator.apply.config_maps import ROLE_LABEL
 T = TypeVar("T")
 
 _DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
-_POD = Kind("v1", "Pod", "pods")
 _POLICY_BINDING = Kind(
     "admissionregistration.k8s.io/v1",
     "ValidatingAdmissionPolicyBinding",
@@ -38,7 +37,7 @@ async def gather(kube: Kube) -> Facts:
         deployments=deployments,
         crds=await _attempt(_crds(kube)),
         has_policy=await _attempt(_has_policy(kube)),
-        pods=await _attempt(kube.list(_POD, labels=_OF_THE_CHART)),
+        pods=await _attempt(kube.list(kinds.POD, labels=_OF_THE_CHART)),
         denied=deployments
         if isinstance(deployments, Unreadable)
         else await _attempt(_denied(kube, deployments)),

@@ -5,17 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-import pytest
-
-from support.programs import Programs
-
 ROOT = Path(__file__).parents[3]
-
-
-@pytest.fixture
-async def programs(mesh, tmp_path):
-    async with Programs(tmp_path, mesh.gateway.url) as programs:
-        yield programs
 
 
 def blocks(page, language):

@@ -10,16 +10,10 @@ from agent_reach_cli.local.children import free_port
 from agent_reach_cli.local.tools import fetch
 from support.agents import in_turn, mirror, status
 from support.mesh import unique
-from support.programs import Programs, until_logged
+from support.programs import until_logged
 
 STOCK = Path(__file__).parents[3] / "examples" / "sidecar" / "stock.js"
 SIDECAR = ("-m", "agent_reach_cli", "sidecar")
-
-
-@pytest.fixture
-async def programs(mesh, tmp_path):
-    async with Programs(tmp_path, mesh.gateway.url) as programs:
-        yield programs
 
 
 @pytest.fixture
