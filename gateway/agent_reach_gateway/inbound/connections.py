@@ -81,7 +81,9 @@ class GuardedConnection(HttpToolsProtocol):
             self.transport.abort()  # A refusal would be taken for the answer to an earlier request.
             raise ValueError("too many pipelined requests")
         super().on_headers_complete()
-        self.cycle.transport = JoinedWrites(self.transport, self.loop)  # type: ignore[assignment]
+        if self.scope["method"] != "HEAD":  # No second write would release its answer.
+            joined = JoinedWrites(self.transport, self.loop)
+            self.cycle.transport = joined  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
