@@ -34,8 +34,6 @@ _EMBEDDING_PATIENCE_S = 0.75
 _SECOND_LOOK_S = 0.2  # Enough to index a small change, and too short to stall other traffic.
 _INDEX_PATIENCE_S = 10.0
 _SHORT_QUERY = 200  # Its n-grams take less time than a turn in a thread, and little memory.
-# Scoring takes about a millisecond up to here. In a thread it would hold the GIL for as long.
-_SMALL_INDEX = 30_000
 _SCORES_KEPT = 512
 
 log = structlog.get_logger()
@@ -113,7 +111,7 @@ class Engine:
         if self._vectors and index.has_vectors:
             text = replace(text, vector=await self._vectors.for_query(text.words))
         work = partial(score, index, text, eligible)
-        quick = short and index.size <= _SMALL_INDEX
+        quick = short and index.is_small  # In a thread it would hold the GIL for as long.
         scored = _Scored(text, eligible, work() if quick else await self._ranking.run(work))
         # One that had to do without its vector deserves another try.
         if short and index is self._index and (text.vector is not None) == index.has_vectors:

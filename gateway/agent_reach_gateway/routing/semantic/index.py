@@ -10,6 +10,9 @@ from agent_reach_gateway.routing.semantic.ngrams import Bag, Floats, Integers, b
 from agent_reach_gateway.routing.semantic.terms import Profile
 
 TINY = 1e-9
+# In n-grams. Within both, scoring a short query takes a few milliseconds at most.
+_SMALL_INDEX = 30_000
+_SMALL_ENTRY = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +72,8 @@ class Index:
         """There must be at least one entry."""
         self.entries = entries
         self.positions = {entry.id: position for position, entry in enumerate(entries)}
-        self.size = sum(len(text.bag.grams) for entry in entries for text in entry.texts)
-        """In n-grams."""
+        lengths = [sum(len(text.bag.grams) for text in entry.texts) for entry in entries]
+        self.is_small = sum(lengths) <= _SMALL_INDEX and max(lengths) <= _SMALL_ENTRY
         centres = [entry.centre for entry in entries if entry.centre is not None]
         # A capability with no vectors would lose to any that has them, so it is all or none.
         self._centres = np.array(centres) if len(centres) == len(entries) else None
@@ -88,8 +91,8 @@ class Index:
         self._rarity = (1 + np.log((1 + len(entries)) / (1 + holders))).astype(np.float32)
         weights = np.concatenate([entry.bag.weights for entry in entries])[order]
         weights *= np.repeat(self._rarity, self._counts)
-        lengths = np.sqrt(np.bincount(self._owners, weights**2, len(entries)), dtype=np.float32)
-        self._weights = weights / lengths[self._owners]
+        norms = np.sqrt(np.bincount(self._owners, weights**2, len(entries)), dtype=np.float32)
+        self._weights = weights / norms[self._owners]
 
     @property
     def has_vectors(self) -> bool:
