@@ -58,7 +58,7 @@ async def burst(mesh):
     slowest = max(seconds for _, seconds in checks)
     print(f"  API server ready in {healthy} of {len(checks)} checks, the slowest {slowest:.2f} s")
     print(f"  gateway peak memory {peaks} MiB; target under {MEMORY_TARGET_MIB}")
-    ran_once = len(agent.calls) == ends["succeeded"]
+    ran_once = 0 < len(agent.calls) == ends["succeeded"]
     return ran_once and healthy == len(checks) and max(peaks) < MEMORY_TARGET_MIB
 
 

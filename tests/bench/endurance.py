@@ -41,6 +41,7 @@ async def idle(plane):
         await mesh.operator.kill()  # It counts the Tasks every few seconds, open or not.
         await asyncio.sleep(10)
         reads, cpu = await task_reads(mesh), cpu_seconds(gateway.server.pid)
+        assert reads, "the API server counts its requests under another name"
         await asyncio.sleep(_IDLE_S)
         cpu = cpu_seconds(gateway.server.pid) - cpu
         return [

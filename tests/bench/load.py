@@ -100,9 +100,10 @@ def _sample(latencies, elapsed):
 async def interleaved(runs):
     """Each of `runs` in turn, again and again, after one round to warm up."""
     samples = {name: [] for name in runs}
-    for _ in range(_ROUNDS + 1):
-        for name, run in runs.items():
-            samples[name].append(await run())
+    for number in range(_ROUNDS + 1):
+        # What one leaves unfinished should not always fall to the same neighbour.
+        for name in reversed(runs) if number % 2 else runs:
+            samples[name].append(await runs[name]())
     return {name: Series(name, taken[1:]) for name, taken in samples.items()}
 
 

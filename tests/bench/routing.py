@@ -16,6 +16,7 @@ from pathlib import Path
 
 from agent_reach_cli.local.control_plane import ControlPlane
 from agent_reach_gateway.routing.semantic.matcher import Matcher, Profile, SemanticOptions
+from bench.stage import until_calibrated
 from support.mesh import OPEN, running_mesh
 from support.polling import eventually
 from support.processes import peak_memory_mib, run
@@ -42,17 +43,7 @@ NEWCOMERS = {
 async def declare(mesh, capabilities, *, with_model):
     names = [await mesh.capability(**spec) for spec in capabilities]
     await mesh.agent(offers=names)
-
-    def is_calibrated():
-        # N-grams stand in for a model that is loading or broken, and would be measured unnoticed.
-        if failures := mesh.gateway.events("semantic_model_unavailable"):
-            raise RuntimeError(failures[0]["error"])
-        return any(
-            (event["capabilities"], bool(event["model"])) == (len(names), with_model)
-            for event in mesh.gateway.events("semantic_calibrated")
-        )
-
-    await eventually(is_calibrated, timeout=300)
+    await until_calibrated(mesh, len(names), with_model=with_model)
 
 
 async def accuracy(mesh, suite):

@@ -10,6 +10,7 @@ from pathlib import Path
 from agent_reach_cli.local.children import LOOPBACK, Child, free_port
 from bench.load import Poster
 from support.mesh import empty_mesh
+from support.polling import eventually
 from support.processes import until_it_listens
 from support.secured import api_key
 
@@ -64,3 +65,16 @@ def task_sender(mesh, **fields):
         return mesh.headers, envelope | {"idempotency_key": secrets.token_hex(12)}
 
     return lambda: Poster(f"{mesh.gateway.url}/v1/tasks?wait=30", make, b'"state":"succeeded"')
+
+
+async def until_calibrated(mesh, capabilities, *, with_model):
+    def is_calibrated():
+        # N-grams stand in for a model that is loading or broken, and would be measured unnoticed.
+        if failures := mesh.gateway.events("semantic_model_unavailable"):
+            raise RuntimeError(failures[0]["error"])
+        return any(
+            (event["capabilities"], bool(event["model"])) == (capabilities, with_model)
+            for event in mesh.gateway.events("semantic_calibrated")
+        )
+
+    await eventually(is_calibrated, timeout=300)

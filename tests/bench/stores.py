@@ -20,12 +20,14 @@ _ROOMY = ("--store-max-tasks", "100000", "--store-max-bytes", "1GiB")
 
 async def compare(senders, pids):
     """Gives the series of each sender with 1 client, and then with 32."""
-    meters = {who: CpuMeter(pids | {"callers": os.getpid()}) for who in senders}
+    metered = senders.keys() & {"Agent-Reach", "Bare client"}  # The others run elsewhere.
+    meters = {who: CpuMeter(pids | {"callers": os.getpid()}) for who in sorted(metered)}
     runs = {}
     for who, sender in senders.items():
         runs[f"{who}, 1 at once"] = partial(closed_loop, sender, 1, _SECONDS / 2)
     for who, sender in senders.items():
-        runs[f"{who}, 32 at once"] = partial(meters[who].over, closed_loop, sender, 32, _SECONDS)
+        run = partial(closed_loop, sender, 32, _SECONDS)
+        runs[f"{who}, 32 at once"] = partial(meters[who].over, run) if who in meters else run
     series = await interleaved(runs)
     for who, meter in meters.items():
         print(f"  {who}, ms of CPU a task: {meter}")

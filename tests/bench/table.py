@@ -11,7 +11,7 @@ from agent_reach.kube import kinds
 from agent_reach_gateway.routing.semantic.onnx_model import OnnxModel
 from agent_reach_gateway.routing.semantic.terms import SemanticOptions
 from bench.load import CpuMeter, Poster, closed_loop, interleaved, memory_mib, open_loop, verdict
-from bench.stage import PAYLOAD, installation, peer
+from bench.stage import PAYLOAD, installation, peer, until_calibrated
 from support.operated import Installation
 from support.polling import eventually
 
@@ -152,7 +152,7 @@ async def by_meaning(plane):
     async with peer(plane, "echo") as echo, installation(plane) as mesh:
         await fill(mesh, echo, capabilities)
         await until_settled(mesh)
-        assert not any(line["level"] == "error" for line in mesh.gateway.server.logs())
+        await until_calibrated(mesh, len(capabilities), with_model=True)
         fresh, mixed = (router(mesh, partial(envelope, hits)) for hits in (0, 0.65))
         meter = CpuMeter({"gateway": mesh.gateway.server.pid, "callers": os.getpid()})
         runs = {
@@ -162,9 +162,13 @@ async def by_meaning(plane):
             "No cache hits, 400/s offered": partial(open_loop, fresh, 400, 2),
             "65% hits, 800/s offered": partial(open_loop, mixed, 800, 2),
         }
-        *_, at_400, at_800 = (await interleaved(runs)).values()
+        _, no_hits, hits, at_400, at_800 = (await interleaved(runs)).values()
+        assert not any(line["level"] == "error" for line in mesh.gateway.server.logs())
         print(f"  With no hits, ms of CPU a query: {meter}")
     return [
+        # A round is too short for the queue of a slightly slower gateway to show in its p99.
+        verdict("rate with no hits", no_hits.rate, at_least=400),
+        verdict("rate with 65% hits", hits.rate, at_least=800),
         verdict("p99 at 400/s with no hits, in ms", at_400.p99_ms, at_most=120),
         verdict("p99 at 800/s with 65% hits, in ms", at_800.p99_ms, at_most=70),
     ]
