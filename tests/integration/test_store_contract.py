@@ -256,14 +256,16 @@ async def test_a_move_that_stops_halfway_is_taken_up_again_and_loses_nothing(con
 @pytest.mark.parametrize("kind", ["kubernetes"])  # Redis does not repeat a write to its writer.
 @pytest.mark.parametrize("answered", [True, False])
 async def test_a_write_that_the_watch_tells_of_first_is_read_only_if_its_answer_is_lost(
-    store, monkeypatch, answered
+    store, connect, kind, monkeypatch, answered
 ):
-    task, reads = await store.create(task_of()), []
-    swap, get = store.swap, store.get
+    task, reads, departures = await store.create(task_of()), [], []
+    swap, get, other = store.swap, store.get, connect(kind).tasks
 
     async def swap_with_a_late_answer(task):
         stored = await swap(task)
-        await eventually(lambda: view.get(task.id) is None)
+        # The watch keeps order, so it has told of the write by the time it tells of this.
+        later = await other.create(task_of())
+        await eventually(lambda: view.get(later.id))
         if not answered:
             raise WriteUncertain("the answer was lost")
         return stored
@@ -271,10 +273,12 @@ async def test_a_write_that_the_watch_tells_of_first_is_read_only_if_its_answer_
     monkeypatch.setattr(store, "swap", swap_with_a_late_answer)
     monkeypatch.setattr(store, "get", lambda task_id: reads.append(task_id) or get(task_id))
     async with following(store) as view:
+        view.listeners.append(lambda old, new: old and departures.append(new))
         with view.watching(task) as watch:
             with suppress(WriteUncertain):
                 await Ledger(store, view).commit(task, Cancelled("Not needed"))
 
             await eventually(lambda: watch.task.state == State.CANCELLED)
 
-    assert len(reads) <= (0 if answered else 1)
+    # The budget counts a task at the size with which it leaves.
+    assert (reads, departures) == (([], [watch.task]) if answered else ([task.id], [None]))

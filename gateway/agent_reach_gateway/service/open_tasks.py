@@ -68,7 +68,8 @@ class OpenTasks:
         self._tasks: dict[str, Task] = {}
         self._watches = defaultdict[str, set[Watch]](set)
         self._rechecking: set[str] = set()
-        self._writing: set[str] = set()
+        # The tasks that we are writing, each with the copy that the watch saw leave meanwhile.
+        self._writing: dict[str, Task | None] = {}
         # By UID, the revision at which a task left, so that a slow copy cannot bring it back.
         self._departed: TTLCache[str, int] = TTLCache(maxsize=20_000, ttl=120)
         metrics.UNSETTLED.set_function(lambda: len(self._tasks))
@@ -137,13 +138,13 @@ class OpenTasks:
 
     @contextmanager
     def writing(self, task_id: str) -> Iterator[None]:
-        """The watch often tells of our write before its answer does. That needs no read."""
-        self._writing.add(task_id)
+        """The watch often tells that our write settled a task before the answer tells how."""
+        self._writing[task_id] = None
         try:
             yield
         finally:
-            self._writing.discard(task_id)
-            self._recheck(task_id)
+            if left := self._writing.pop(task_id):
+                self._depart(left)
 
     def wake_watchers(self) -> None:
         for watches in self._watches.values():
@@ -165,7 +166,10 @@ class OpenTasks:
                 case Changed(task):
                     _tell_of_strays([task], feed)
                 case Left(task) if feed.covers(task.id):
-                    self._depart(task)
+                    if task.id in self._writing:
+                        self._writing[task.id] = task
+                    else:
+                        self._depart(task)
                 case Listed(tasks):
                     _tell_of_strays(tasks, feed)
                     self._take_list([task for task in tasks if feed.covers(task.id)], feed)
@@ -234,8 +238,7 @@ class OpenTasks:
 
     def _recheck(self, task_id: str) -> None:
         """The watch says that a task has left, but not how: for those who care, read it."""
-        under_way = task_id in self._rechecking or task_id in self._writing
-        if not under_way and self._has_stale_watch(task_id):
+        if task_id not in self._rechecking and self._has_stale_watch(task_id):
             self._rechecking.add(task_id)
             self._background.spawn(self._read_until_current(task_id))
 
