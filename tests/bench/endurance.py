@@ -5,7 +5,7 @@ import os
 import re
 import ssl
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack
 
 from bench.load import Refused, closed_loop, cpu_seconds, memory_mib, verdict
@@ -91,11 +91,14 @@ async def _turn_over(mesh, store):
         return send
 
     seconds = float(os.environ.get("SOAK_MINUTES", 15)) * 60 / _SLICES
-    rates, gateway, operator = [], [], []
+    pids = {"gateway": mesh.gateway.server.pid, "operator": mesh.operator.pid}
+    rates, resident, anonymous = [], defaultdict(list), defaultdict(list)
     for _ in range(_SLICES):
         rates.append((await closed_loop(patient_sender, 32, seconds)).rate)
-        gateway.append(memory_mib(mesh.gateway.server.pid))
-        operator.append(memory_mib(mesh.operator.pid))
+        for name, pid in pids.items():
+            resident[name].append(memory_mib(pid))
+            # The kernel may drop the pages of files, which would hide a leak.
+            anonymous[name].append(memory_mib(pid, "RssAnon"))
     third = _SLICES // 3
     late = rates[third:]
     print(
@@ -103,8 +106,8 @@ async def _turn_over(mesh, store):
         f"{statistics.median(late):.0f}/s ({min(late):.0f}-{max(late):.0f})"
     )
     met = []
-    for name, sizes, limit in (("gateway", gateway, 300), ("operator", operator, 150)):
-        growth = max(sizes[-third:]) / max(sizes[third:-third])
-        met.append(verdict(f"{name}'s memory, in MiB", max(sizes), at_most=limit))
-        met.append(verdict("its last third over its second", growth, at_most=1.05))
+    for name, limit in (("gateway", 300), ("operator", 150)):
+        growth = max(anonymous[name][-third:]) / max(anonymous[name][third:-third])
+        met.append(verdict(f"{name}'s memory, in MiB", max(resident[name]), at_most=limit))
+        met.append(verdict("anonymous memory, last third over second", growth, at_most=1.05))
     return met

@@ -162,5 +162,5 @@ class CpuMeter:
         return ", ".join(f"{name} {1000 * seconds / self._count:.1f}" for name, seconds in spent)
 
 
-def memory_mib(pid):
-    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+def memory_mib(pid, kind="VmRSS"):
+    return int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
