@@ -1,13 +1,11 @@
 """The two writes of a Task that the gateway made, and nothing else."""
 
-import secrets
-
 from agent_reach.kube import kinds
+from agent_reach_gateway.admission.idempotency import random_name
 
 
 async def create(kube, sample):
-    metadata = {"name": f"rt-{secrets.token_hex(16)}"}
-    metadata["annotations"] = sample["metadata"]["annotations"]
+    metadata = {"name": random_name(), "annotations": sample["metadata"]["annotations"]}
     body = {"metadata": metadata, "spec": sample["spec"]}
     return (await kube.create(kinds.TASK, body, metadata_only=True))["metadata"]
 

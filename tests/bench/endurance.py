@@ -8,11 +8,12 @@ import statistics
 from collections import Counter, defaultdict
 from contextlib import AsyncExitStack
 
-from bench.load import Refused, closed_loop, cpu_seconds, memory_mib, verdict
+from bench.load import Refused, closed_loop, cpu_seconds, verdict
 from bench.stage import installation, offer_echo, peer, task_sender
 from bench.table import fill
 from support.agents import acknowledge
 from support.polling import eventually
+from support.processes import memory_mib
 from support.valkey import running_valkey
 
 _IDLE_S = 30

@@ -160,7 +160,3 @@ class CpuMeter:
     def __str__(self):
         spent = self._seconds.items()
         return ", ".join(f"{name} {1000 * seconds / self._count:.1f}" for name, seconds in spent)
-
-
-def memory_mib(pid, kind="VmRSS"):
-    return int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024

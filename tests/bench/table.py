@@ -10,10 +10,11 @@ from random import Random
 from agent_reach.kube import kinds
 from agent_reach_gateway.routing.semantic.onnx_model import OnnxModel
 from agent_reach_gateway.routing.semantic.terms import SemanticOptions
-from bench.load import CpuMeter, Poster, closed_loop, interleaved, memory_mib, open_loop, verdict
+from bench.load import CpuMeter, Poster, closed_loop, interleaved, open_loop, verdict
 from bench.stage import PAYLOAD, installation, peer, until_calibrated
 from support.operated import Installation
 from support.polling import eventually
+from support.processes import memory_mib
 
 _VERBS = [
     "refund",

@@ -131,8 +131,12 @@ async def until_it_listens(child, port):
     await child.wait_until(listens)
 
 
+def memory_mib(pid, kind="VmRSS"):
+    return int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
 def peak_memory_mib(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
+    return int(memory_mib(pid, "VmHWM"))
 
 
 async def kill_servers(namespace=None):
